@@ -1,0 +1,3 @@
+"""What every layer shares: errors, types, values, and the protocols between layers."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,109 @@
+"""What a program does to the world, described so that it can be journaled, planned or replayed.
+
+Every effect is an `Effect` handed to `Fiber.perform`, which passes it through the run's layers
+(test mocks, the recording, the plan, the journal) before `Effect.perform` really does it.
+"""
+
+from collections.abc import Awaitable, Callable
+from enum import Enum, IntEnum
+from typing import Any
+
+from msgspec import Struct
+
+from luma.core.types import JSON, Type
+
+
+class Purity(IntEnum):
+    """What a function may do: `pure fn`, `io fn` and `fn`. Each level includes those below."""
+
+    PURE = 0
+    IO = 1
+    MODEL = 2
+
+
+class Access(Enum):
+    READ = "read"
+    """Changes nothing. A rerun reads afresh; `--resume` gives what it gave."""
+    ANSWER = "answer"
+    """Bought from a model. Journaled under its request and reused by any rerun."""
+    IDEMPOTENT = "idempotent"
+    """A write that a rerun may repeat."""
+    WRITE = "write"
+    """A write that must happen exactly once."""
+
+
+class Preview(Struct, frozen=True):
+    """What `--plan` shows of an `ask`. Each range is (least, most); None is unknown."""
+
+    model: str
+    messages: list[tuple[str, str]]
+    input_tokens: tuple[int, int]
+    output_tokens: tuple[int, int]
+    cost: tuple[float, float] | None
+
+
+class Effect:
+    """One effect. Use `Action`, or subclass this where a hook below is needed."""
+
+    kind: str
+    """`ask`, `round` (a model's turn of tool calls), `tool`, `query`, `command`, `http`, `file`,
+    `state` or `clock`."""
+    name: str
+    """The tool, statement, library function or answer type."""
+    access: Access
+    request: Any
+    """JSON or bytes that tell this effect from another. It is only ever stored as a hash."""
+    result_type: Type = JSON
+    """What `perform` gives; a mock or a plan's stand-in is of this type."""
+    paid: bool = False
+    """A read that costs money, and so is left out of a plan."""
+    defers_intent: bool = False
+    """A WRITE that calls `intent` itself, at the last moment at which it can still be undone."""
+    intent: Callable[[str, Any], Awaitable[None]] | None = None
+    """Set by the journal if `defers_intent`. Takes a token for `settle`, and the result to come."""
+
+    def perform(self) -> Awaitable[Any]:
+        """Really do it. A WRITE that cannot tell whether it happened raises WRITE_IN_DOUBT."""
+        raise NotImplementedError
+
+    def keeps(self, result: Any) -> bool:
+        """Whether this result is worth storing."""
+        return True
+
+    def store(self, result: Any) -> Any:
+        """The result as JSON, or as a Spool."""
+        return result
+
+    def restore(self, stored: Any) -> Any:
+        """Undo `store`. Raises LumaError if what was stored is not valid any longer."""
+        return stored
+
+    def mocked(self, value: Any) -> Any:
+        """The result when a test supplies `value`, validated like a real one."""
+        return self.restore(value)
+
+    async def settle(self, token: str) -> bool | None:
+        """Whether the write that gave `intent` this token happened; None if nothing can tell."""
+        return None
+
+    def preview(self) -> Preview | None:
+        return None
+
+
+class Action(Effect):
+    """An effect that is one function, with a JSON result."""
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        access: Access,
+        request: Any,
+        action: Callable[[], Awaitable[Any]],
+        result_type: Type = JSON,
+    ) -> None:
+        self.kind, self.name, self.access, self.request = kind, name, access, request
+        self._action, self.result_type = action, result_type
+
+    def perform(self) -> Awaitable[Any]:
+        return self._action()

@@ -1,0 +1,63 @@
+"""The one error type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from luma.core.codes import SOURCE, Code
+from luma.core.diagnostics import Diagnostic, Place
+
+
+class LumaError(Exception):
+    """Anything that stops a build or a run.
+
+    Raise it without a `place` inside a run: the VM adds that of the running instruction.
+    `notes` are whole lines shown under the source, such as a tool's traceback.
+    `fatal` keeps `catch` from taking a code that it usually takes.
+    """
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        *,
+        help: str = "",
+        notes: Sequence[str] = (),
+        place: Place | None = None,
+        fatal: bool = False,
+    ) -> None:
+        super().__init__(code, message)
+        self.code, self.message, self.help, self.place = code, message, help, place
+        self.notes = list(notes)
+        self.catchable = code.catchable and not fatal
+
+    @property
+    def exit_status(self) -> int:
+        return self.code.exit_status
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        return [Diagnostic(self.code, self.message, self.place, self.help, (), tuple(self.notes))]
+
+    def as_value(self) -> dict[str, Any]:
+        """What `catch e` binds."""
+        return {"code": self.code.value, "message": self.message}
+
+    def __str__(self) -> str:
+        return "\n\n".join(diagnostic.render() for diagnostic in self.diagnostics)
+
+
+class CompileError(LumaError):
+    """All that the compiler found, warnings included. Its code is that of the first error."""
+
+    def __init__(self, found: Sequence[Diagnostic]) -> None:
+        first = next(diagnostic for diagnostic in found if not diagnostic.is_warning)
+        super().__init__(first.code, first.message, help=first.help, place=first.place)
+        self.args, self._found = (found,), found
+
+    @property
+    def exit_status(self) -> int:
+        return SOURCE
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        return self._found

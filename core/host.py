@@ -1,0 +1,92 @@
+"""The protocols through which the standard library reaches the running VM."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from luma.core.effects import Effect
+from luma.core.limits import Limits
+from luma.core.types import Schemas, Type
+
+
+class Problem(Struct, frozen=True):
+    """A rule that a value broke. It never quotes a `@sensitive` value."""
+
+    path: str
+    rule: str
+    message: str
+    warn: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class Verdict(Struct):
+    """`value` has its aliases, defaults and numbers settled; it means nothing if `errors` has any.
+
+    `findings` are the `warn` rules that it broke.
+    """
+
+    value: Any
+    errors: list[Problem]
+    findings: list[Problem]
+
+
+Observer = Callable[[str, str, bool, Problem | None], None]
+"""Told of each rule that is tested: its path, its name, whether it only warns, and any problem."""
+
+
+class Validator(Protocol):
+    def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
+        """Validate, never raising for a bad value."""
+
+    def accept(self, value: Any, subject: str) -> Any:
+        """The settled value, or VALIDATION_FAILED naming `subject`. Findings go to the run."""
+
+    @property
+    def quick(self) -> Callable[[Any], Any]:
+        """For loops over rows: gives the settled value, or `...` if `accept` has to be asked."""
+
+
+class Host(Protocol):
+    """What a pure library function may know of its run."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    @property
+    def schemas(self) -> Schemas: ...
+
+    def validator(self, type_: Type, *, closed: bool = False) -> Validator:
+        """A `closed` validator refuses unknown fields; an open one drops them."""
+
+    def read_findings(self, type_: Type, value: Any) -> list[Problem]:
+        """The `warn` rules that `value` breaks, which from now on count as read."""
+
+    def describe_agent(self, name: str) -> dict[str, Any]: ...
+
+
+class Caller(Protocol):
+    """The fiber that called a library function with an effect."""
+
+    @property
+    def run(self) -> "World": ...
+
+    def perform(self, effect: Effect) -> Awaitable[Any]: ...
+
+
+class World(Host, Protocol):
+    """What a library function with an effect may use."""
+
+    @property
+    def root(self) -> Path: ...
+
+    @property
+    def state_dir(self) -> Path: ...
+
+    def print(self, line: str) -> None: ...
+
+    def service(self, name: str) -> Any:
+        """The run's `asker`, `toolbox`, `http` or `state`; a module states the protocol it needs."""

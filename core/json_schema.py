@@ -1,0 +1,148 @@
+"""A type as JSON Schema, draft 2020-12. What only code can test is told in the description."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from luma.core import types as t
+
+_SCALARS = {
+    "string": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "null": "null",
+}
+_KEYWORDS = {"min": "minimum", "max": "maximum", "unique": "uniqueItems"}
+
+
+def json_schema(type_: t.Type, schemas: t.Schemas, *, closed: bool = True) -> dict[str, Any]:
+    """The full schema of `type_`. A `closed` object refuses unknown fields."""
+    writer = _Writer(schemas, closed)
+    root = writer.write(schemas[type_.name] if isinstance(type_, t.NamedType) else type_)
+    return root | {"$defs": writer.definitions} if writer.definitions else root
+
+
+def keyword(rule: t.Rule) -> tuple[str, Any] | None:
+    """The keyword that enforces `rule`: none for code, nor for what only warns."""
+    if rule.warn or rule.kind in ("valid", "where"):
+        return None
+    return _KEYWORDS.get(rule.kind, rule.kind), True if rule.kind == "unique" else rule.argument
+
+
+def requirement(rule: t.Rule) -> str:
+    """What `rule` asks of a value, as both a description and the feedback word it."""
+    bound = rule.argument
+    plural = "" if bound == 1 else "s"
+    return {
+        "min": f"must be at least {bound}",
+        "max": f"must be at most {bound}",
+        "multipleOf": f"must be a multiple of {bound}",
+        "minLength": f"must have at least {bound} character{plural}",
+        "maxLength": f"must have at most {bound} character{plural}",
+        "pattern": f"must match the pattern {bound}",
+        "format": f"must be a valid {bound}",
+        "minItems": f"must have at least {bound} item{plural}",
+        "maxItems": f"must have at most {bound} item{plural}",
+        "unique": "must not repeat an item",
+    }.get(rule.kind, f"must satisfy `{rule.text}`")
+
+
+def object_requirements(type_: t.ObjectType) -> list[str]:
+    """An object's `when`s and `where`s in words."""
+    return _conditional(type_.whens, "") + [r.message or requirement(r) for r in type_.rules]
+
+
+def _conditional(whens: Iterable[tuple[t.Branch, ...]], outer: str) -> list[str]:
+    told = []
+    for when in whens:
+        for branch in when:
+            case = f"{outer}{branch_case(when, branch)}, "
+            told += [f"{case}{name} is required" for name in branch.require]
+            told += [f"{case}{name} must be null" for name in branch.forbid]
+            told += [case + (rule.message or requirement(rule)) for rule in branch.rules]
+            told += _conditional(branch.whens, case)
+    return told
+
+
+def branch_case(when: tuple[t.Branch, ...], branch: t.Branch) -> str:
+    """When `branch` applies, in words."""
+    if branch.condition is not None:
+        return f"when {branch.text}"
+    return "unless " + " or ".join(other.text for other in when if other is not branch)
+
+
+def described(schema: dict[str, Any], sentences: Iterable[str]) -> dict[str, Any]:
+    """`schema` with these sentences put before its description."""
+    parts = [part for part in (*sentences, schema.get("description")) if part]
+    return schema | {"description": "; ".join(parts)} if parts else schema
+
+
+class _Writer:
+    def __init__(self, schemas: t.Schemas, closed: bool) -> None:
+        self.schemas, self.closed = schemas, closed
+        self.definitions: dict[str, Any] = {}
+
+    def write(self, type_: t.Type) -> dict[str, Any]:
+        match type_:
+            case t.ScalarType("never"):
+                return {"not": {}}
+            case t.ScalarType(name) if name in _SCALARS:
+                return {"type": _SCALARS[name]}
+            case t.EnumType(values):
+                return {"type": "string", "enum": list(values)}
+            case t.ArrayType(item):
+                return {"type": "array", "items": self.write(item)}
+            case t.TupleType(items):
+                length = {"minItems": len(items), "maxItems": len(items)}
+                return {"type": "array", "prefixItems": list(map(self.write, items))} | length
+            case t.MapType(value):
+                return {"type": "object", "additionalProperties": self.write(value)}
+            case t.EmbeddedType(inner):
+                return self.write(inner)
+            case t.UnionType(members) | t.TaggedType(_, members):
+                return {"anyOf": list(map(self.write, members))}
+            case t.ObjectType():
+                return self.object(type_)
+            case t.RuledType():
+                return self.ruled(type_)
+            case t.NamedType(name):
+                if name not in self.definitions:
+                    self.definitions[name] = {}
+                    self.definitions[name] = self.write(self.schemas[name])
+                return {"$ref": f"#/$defs/{name}"}
+        return {}
+
+    def ruled(self, type_: t.RuledType) -> dict[str, Any]:
+        schema, told = self.write(type_.base), [type_.description]
+        for rule in type_.rules:
+            if not (pair := keyword(rule)):
+                told.append(rule.message or requirement(rule))
+            elif pair[0] in schema:
+                schema = {"allOf": [schema], pair[0]: pair[1]}
+            else:
+                schema[pair[0]] = pair[1]
+        return described(schema, told)
+
+    def object(self, type_: t.ObjectType) -> dict[str, Any]:
+        schema = {
+            "type": "object",
+            "properties": {field.name: self.field(field) for field in type_.fields},
+            "required": [
+                field.name
+                for field in type_.fields
+                if not (field.default or t.is_nullable(field.type, self.schemas))
+            ],
+        } | ({"additionalProperties": False} if self.closed else {})
+        return described(schema, [type_.description, *object_requirements(type_)])
+
+    def field(self, field: t.Field) -> dict[str, Any]:
+        schema = self.write(field.type)
+        if field.default and not t.is_nullable(field.type, self.schemas):
+            schema = {"anyOf": [schema, {"type": "null"}]}
+        if field.default and field.default.json is not None:
+            schema["default"] = msgspec.json.decode(field.default.json)
+        if field.examples:
+            schema["examples"] = [msgspec.json.decode(example) for example in field.examples]
+        return described(schema, [field.description])

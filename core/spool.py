@@ -1,0 +1,65 @@
+"""A long array that lives on disk, so that memory stays flat however many rows there are."""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import msgspec
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.values import encode
+
+_BUFFER_BYTES = 1 << 18
+
+
+class Spool:
+    """JSON values, appended and then read in order. The file has no name and goes with the spool."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._file: BinaryIO | None = None
+        self._count = 0
+
+    def append(self, value: Any) -> None:
+        self._buffer += encode(value) + b"\n"
+        self._count += 1
+        if len(self._buffer) > _BUFFER_BYTES:
+            self._spill()
+
+    def _spill(self) -> None:
+        import tempfile
+        import weakref
+
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._file.seek(0, 2)
+            self._file.write(self._buffer)
+            self._file.flush()
+        except OSError as error:
+            raise LumaError(
+                Code.IO_ERROR,
+                f"cannot spool rows to {tempfile.gettempdir()}: {error.strerror}",
+                help="free some space there, or set TMPDIR to another folder",
+                fatal=True,
+            ) from error
+        self._buffer.clear()
+
+    def lines(self) -> Iterator[bytes]:
+        """Each value as compact JSON, without a line end."""
+        offset = 0
+        while self._file is not None:
+            self._file.seek(offset)
+            if not (batch := self._file.readlines(_BUFFER_BYTES)):
+                break
+            offset = self._file.tell()
+            for line in batch:
+                yield line[:-1]
+        yield from bytes(self._buffer).splitlines()
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(msgspec.json.Decoder().decode, self.lines())
+
+    def __len__(self) -> int:
+        return self._count

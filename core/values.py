@@ -1,0 +1,104 @@
+"""Luma's values at run time: JSON data as plain Python objects, which nothing may change.
+
+A `float` may be held as a Python int, and a `secret` is a plain str: the compiler tracks those.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+
+MIN_INT, MAX_INT = -(2**63), 2**63 - 1
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    media_type: str
+    data: bytes
+
+
+class Media(Struct, frozen=True):
+    """A value of type `media`: one attachment, or text with attachments at their places."""
+
+    parts: tuple[str | Attachment, ...]
+
+
+class BadRow(Struct, frozen=True):
+    """Stands in a stream for a row that failed validation, so that `catch` can have it."""
+
+    error: LumaError
+    row: Any
+
+
+encode = msgspec.json.Encoder().encode
+"""A value as compact JSON."""
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
+"""The same with sorted keys, for what is hashed or compared."""
+
+
+def to_text(value: Any) -> str:
+    """A value as interpolation inserts it."""
+    return value if type(value) is str else encode(value).decode()
+
+
+def preview(value: Any, width: int = 80) -> str:
+    """A value as JSON, short enough for a message."""
+    text = msgspec.json.encode(value, enc_hook=repr).decode()
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def kind_of(value: Any) -> str:
+    """What a message calls this value's type."""
+    return _KINDS.get(type(value)) or type(value).__name__
+
+
+_KINDS: dict[type, str] = {
+    str: "a string",
+    int: "an int",
+    float: "a float",
+    bool: "a bool",
+    type(None): "null",
+    list: "an array",
+    dict: "an object",
+}
+
+
+def equal(left: Any, right: Any) -> bool:
+    """Equality by content: 1 equals 1.0, and `true` equals neither."""
+    return bool(left == right) and (type(left) is str or identity(left) == identity(right))
+
+
+def identity(value: Any) -> Hashable:
+    """A hashable key that two values share exactly when they are equal."""
+    kind = type(value)
+    if kind is list:
+        return tuple([identity(item) for item in value])
+    if kind is dict:
+        return frozenset([(key, identity(item)) for key, item in value.items()])
+    if kind is bool:
+        return _TRUE if value else _FALSE
+    key: Hashable = value
+    return key
+
+
+_TRUE, _FALSE = object(), object()
+
+
+def checked_int(number: int) -> int:
+    if MIN_INT <= number <= MAX_INT:
+        return number
+    raise LumaError(
+        Code.RUNTIME_ERROR,
+        "the result does not fit in a 64-bit int",
+        help="use a float if the value need not be exact",
+    )
+
+
+def checked_float(number: float) -> float:
+    if number - number == 0:
+        return number
+    raise LumaError(Code.RUNTIME_ERROR, "the result is not a finite float")

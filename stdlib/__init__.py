@@ -1,0 +1,1 @@
+"""The standard library: a file for each module, found by name through `registry`."""

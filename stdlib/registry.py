@@ -1,0 +1,79 @@
+"""How a library function is declared and found. A module is imported when it is first named."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from luma.core.effects import Access
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# fmt: off
+MODULES = (
+    "math", "numeric", "string", "regex", "date", "collections", "json", "schema", "agent", "io",
+    "http", "state",
+)
+# fmt: on
+"""The modules that a program can name. Globals, such as `len`, are in `prelude`."""
+_INTERNAL = ("prelude", "lma")
+_FUNCTIONS: dict[str, "LibraryFunction"] = {}
+
+
+class LibraryFunction(Struct, frozen=True):
+    name: str
+    signatures: tuple[str, ...]
+    implementation: Callable[..., Any]
+    access: Access | None
+    takes_host: bool
+    lazy: str | None
+    hidden: bool
+
+    @property
+    def doc(self) -> str:
+        return self.implementation.__doc__ or ""
+
+
+def function(
+    name: str,
+    *signatures: str,
+    access: Access | None = None,
+    host: bool = False,
+    lazy: str | None = None,
+    hidden: bool = False,
+) -> Callable[[F], F]:
+    """Declare the function that programs call as `name`, such as `string.upper` or `len`.
+
+    `signatures` are overloads, tried in order; `signature.py` has their grammar. Arguments come
+    by position, without the optional ones that the call left out.
+
+    A function with an `access`, the most that it can do, is not pure: it is `async` and takes a
+    `Caller` first. A pure one takes a `Host` first if `host` is set. `lazy` names a `hidden` twin
+    that gives an iterable in place of the array; `parallel over` uses it to stream.
+    """
+
+    def declare(implementation: F) -> F:
+        _FUNCTIONS[name] = LibraryFunction(
+            name, signatures, implementation, access, host, lazy, hidden
+        )
+        return implementation
+
+    return declare
+
+
+def find(name: str) -> LibraryFunction | None:
+    module = name.rpartition(".")[0] or "prelude"
+    if name not in _FUNCTIONS and (module in MODULES or module in _INTERNAL):
+        import_module(f"luma.stdlib.{module}")
+    return _FUNCTIONS.get(name)
+
+
+def members(module: str) -> list[LibraryFunction]:
+    """The functions that a program can call in `module`, or the globals if it is empty."""
+    import_module(f"luma.stdlib.{module or 'prelude'}")
+    return [
+        entry
+        for entry in _FUNCTIONS.values()
+        if entry.name.rpartition(".")[0] == module and not entry.hidden
+    ]

@@ -1,0 +1,221 @@
+"""The instruction set. The verifier, disassembler, interpreter and translator all read this table.
+
+Control flow is structured, as in WebAssembly: IF, LOOP, FOR and TRY open a block that END closes,
+and code in a block cannot pop what was pushed before it. The arms of an IF or a TRY each leave the
+same number of values, none or one. Nothing follows an instruction that leaves (BREAK, CONTINUE,
+RETURN, SKIP, FAIL) but the ELSE, CATCH or END of its block, or the function's end; every path
+through a function leaves.
+
+An instruction's meaning is Python, with a hole for each name in its stack picture: an expression
+if it pushes, unless it assigns `{result}` itself, and otherwise a statement. Its other holes are
+`{operand}`, what the operand refers to; `{place}`, its position; and `{items}` or `{pairs}`, the
+values that `...` stands for. It may use `fiber`, `depth`, and the names in `operations.py` and
+`Machine.namespace`. The compiler picks an opcode by static type, so a meaning checks no types.
+"""
+
+from enum import Enum
+
+from luma.core.effects import Purity
+from luma.core.values import MAX_INT, MIN_INT
+
+
+class Operand(Enum):
+    """What an instruction's one integer operand is. A string names the table that it indexes."""
+
+    NONE = 0
+    LOCAL = 1
+    COUNT = 2
+    CONSTANT = "constants"
+    TYPE = "types"
+    FUNCTION = "functions"
+    LIBRARY = "library"
+    DECLARATION = "declarations"
+    ASK = "asks"
+    FANOUT = "fanouts"
+
+
+def _int(expression: str) -> str:
+    return f"_ if {MIN_INT} <= (_ := {expression}) <= {MAX_INT} else checked_int(_)"
+
+
+def _float(expression: str) -> str:
+    return f"_ if (_ := {expression}) - _ == 0.0 else checked_float(_)"
+
+
+def _guarded(expression: str, error: str, handler: str) -> str:
+    return f"try: {{result}} = {expression}\nexcept {error}: {handler}"
+
+
+_EXTEND = """\
+if getrefcount({operand}) == SOLE: {operand} += {tail}
+else: {operand} = {operand} + {tail}
+if len({operand}) > MAX_ITEMS: too_large()"""
+_NO, _LOCAL, _COUNT, _CONSTANT = Operand.NONE, Operand.LOCAL, Operand.COUNT, Operand.CONSTANT
+_TYPE, _FUNCTION, _DECLARED = Operand.TYPE, Operand.FUNCTION, Operand.DECLARATION
+_IO, _MODEL = Purity.IO, Purity.MODEL
+_AT = "fiber.at({place})"
+
+
+class Op(Enum):
+    """An instruction that awaits hands its fiber to the scheduler. Numbers are never reused."""
+
+    def __init__(
+        self,
+        code: int,
+        operand: Operand,
+        stack: str,
+        meaning: str = "",
+        purity: Purity = Purity.PURE,
+    ) -> None:
+        self.code, self.operand, self.stack = code, operand, stack
+        self.meaning, self.purity = meaning, purity
+        self.inputs, self.outputs = (side.split() for side in stack.split("->"))
+        self.awaits = "await " in meaning
+
+    # fmt: off
+    # Values and variables.
+    CONST = 1, _CONSTANT, "-> value", "{operand}"
+    LOAD = 2, _LOCAL, "-> value", "{operand}"
+    STORE = 3, _LOCAL, "value ->", "{operand} = {value}"
+    POP = 4, _NO, "value ->", "{value}"
+    GLOBAL = 5, _FUNCTION, "-> value", "constant({operand})"
+    """A `const`: the value of a pure function without parameters, computed once."""
+    CONTEXT = 6, _CONSTANT, "-> value", "context[{operand}]", _IO
+    ENV = 7, _NO, "name fallback -> secret", "environment({name}, {fallback})", _IO
+    """`getEnv`. With a null fallback, a missing variable is an error."""
+    TYPE = 8, _TYPE, "-> type", "{operand}"
+
+    # Control. These have no meaning here: the interpreter jumps and the translator nests.
+    IF = 10, _NO, "condition ->"
+    ELSE = 11, _NO, "->"
+    LOOP = 12, _NO, "->"
+    """Repeats until a BREAK."""
+    FOR = 13, _LOCAL, "iterable ->"
+    """Runs its block with each element in the local."""
+    TRY = 14, _NO, "->"
+    CATCH = 15, _LOCAL, "->"
+    """Starts the handler, with `{code, message}` in the local."""
+    END = 16, _NO, "->"
+    BREAK = 17, _NO, "->"
+    CONTINUE = 18, _NO, "->"
+    RETURN = 19, _NO, "value ->"
+    SKIP = 20, _NO, "->"
+    """Ends a fan-out's body or handler, leaving its element out."""
+    FAIL = 21, _NO, "reason ->", "raise failure({reason})"
+    """Takes a message, or a caught error to raise again."""
+
+    # Arithmetic. The _ANY forms are for `json`, and look at their operands.
+    ADD_INT = 30, _NO, "a b -> sum", _int("{a} + {b}")
+    SUB_INT = 31, _NO, "a b -> difference", _int("{a} - {b}")
+    MUL_INT = 32, _NO, "a b -> product", _int("{a} * {b}")
+    ADD_FLOAT = 33, _NO, "a b -> sum", _float("1.0 * {a} + {b}")
+    SUB_FLOAT = 34, _NO, "a b -> difference", _float("1.0 * {a} - {b}")
+    MUL_FLOAT = 35, _NO, "a b -> product", _float("1.0 * {a} * {b}")
+    DIV = 36, _NO, "a b -> quotient", _float("{a} / {b}")
+    MOD = 37, _NO, "a b -> remainder", "{a} % {b}"
+    """The remainder has the divisor's sign."""
+    NEG_INT = 38, _NO, "a -> negated", _int("-{a}")
+    NEG_FLOAT = 39, _NO, "a -> negated", "-1.0 * {a}"
+    BINARY_ANY = 40, _CONSTANT, "a b -> value", "binary({operand}, {a}, {b}, limits)"
+    """The operand is one of `+ - * / % < <= > >= in`."""
+
+    # Comparison. EQ and NE are for two strings, two numbers or two bools, any of them nullable.
+    EQ = 45, _NO, "a b -> bool", "{a} == {b}"
+    NE = 46, _NO, "a b -> bool", "{a} != {b}"
+    EQ_ANY = 47, _NO, "a b -> bool", "equal({a}, {b})"
+    LT = 48, _NO, "a b -> bool", "{a} < {b}"
+    LE = 49, _NO, "a b -> bool", "{a} <= {b}"
+    GT = 50, _NO, "a b -> bool", "{a} > {b}"
+    GE = 51, _NO, "a b -> bool", "{a} >= {b}"
+    NOT = 52, _NO, "a -> bool", "not {a}"
+    IS_NULL = 53, _NO, "a -> bool", "{a} is None"
+    IN = 54, _NO, "a b -> bool", "{a} in {b}"
+    """For a string in a string, an object or an array, and a number in an array of numbers."""
+
+    # Strings, arrays and objects.
+    FORMAT = 60, _COUNT, "... -> string", "format_text(limits, {items})"
+    PROMPT = 61, _COUNT, "... -> media", "format_media({items})"
+    """FORMAT, where a part is media or an array of media."""
+    CONCAT = 62, _NO, "a b -> joined", "concat({a}, {b}, limits)"
+    """Two strings or two arrays."""
+    EXTEND = 63, _LOCAL, "tail ->", _EXTEND
+    """`xs += tail`. An array that nothing else refers to grows in place, so appending is linear."""
+    EXTEND_TEXT = 64, _LOCAL, "tail ->", (
+        "{operand} += {tail}\nif len({operand}) > MAX_BYTES: too_large()"
+    )
+    ARRAY = 65, _COUNT, "... -> array", "[{items}]"
+    OBJECT = 66, _COUNT, "... -> object", "{{{pairs}}}"
+    """The count is even: each key, then its value."""
+    MERGE = 67, _NO, "a b -> object", "{a} | {b}"
+    FIELD = 68, _CONSTANT, "object -> value", "{object}[{operand}]"
+    """A field that the object's type has."""
+    KEY = 69, _NO, "map key -> value", "{map}.get({key})"
+    INDEX = 70, _NO, "array index -> value", _guarded(
+        "{array}[{index}]", "IndexError", "out_of_range({array}, {index})"
+    )
+    """An element of an array, or a code point of a string."""
+    INDEX_ANY = 71, _NO, "container key -> value", "index_any({container}, {key})"
+    LENGTH = 72, _NO, "sized -> int", "len({sized})"
+    ENUMERATE = 73, _NO, "iterable -> pairs", "enumerate({iterable})"
+    """For FOR alone; INDEX takes a pair apart."""
+
+    # Types. Unknown fields are dropped.
+    CAST = 80, _TYPE, "value -> valid", "cast({operand}, {value})"
+    """`as`: a value that breaks only `warn` rules passes, flagged."""
+    BIND = 81, _TYPE, "value -> valid", "bind({operand}, {value})"
+    """A typed variable or parameter: such a value is FLAGGED_VALUE."""
+    IS = 82, _TYPE, "value -> bool", "conforms({operand}, {value})"
+    """Narrowing keeps the old value, so follow it with CAST where the type could settle it."""
+
+    # Calls. One that reaches an effect is awaited.
+    CALL = 90, _FUNCTION, "... -> result", "{operand}(depth + 1, {items})"
+    CALL_LIBRARY = 91, Operand.LIBRARY, "... -> result", "{operand}({items})"
+    CLOSURE = 92, _FUNCTION, "... -> closure", "{operand}(depth + 1, {items})"
+    """Pops the captured values of a LAMBDA or a BODY."""
+    APPLY = 93, _COUNT, "lambda_ ... -> result", "{lambda_}({items})"
+
+    # Effects.
+    ASK = 100, Operand.ASK, "prompt rule -> answer", (
+        f"await run.asker.ask({_AT}, {{operand}}, {{prompt}}, {{rule}})"
+    ), _MODEL
+    """`rule` is the lambda of its `where`, or null. It asks for the agent whose method, or a
+    function called from it, is running."""
+    TOOL = 101, _DECLARED, "arguments -> result", (
+        f"await run.toolbox.call({_AT}, {{operand}}, {{arguments}})"
+    ), _IO
+    QUERY = 102, _DECLARED, "parameters streamed -> rows", (
+        f"await run.databases.query({_AT}, {{operand}}, {{parameters}}, {{streamed}})"
+    ), _IO
+    """Rows that are `streamed` are for PARALLEL_OVER alone."""
+    COMMAND = 103, _DECLARED, "parameters -> result", (
+        f"await run.databases.command({_AT}, {{operand}}, {{parameters}})"
+    ), _IO
+    PARALLEL_OVER = 104, Operand.FANOUT, "elements limit body handler -> results", (
+        f"await parallel_over({_AT}, {{operand}}, {{elements}}, {{limit}}, {{body}}, {{handler}})"
+    ), _IO
+    """`body` is a BODY of (index, element); `handler` is null or one of (index, element, error).
+    For a source row that is not valid, the handler's element is the raw row."""
+    PARALLEL = 105, _COUNT, "... -> results", f"await parallel({_AT}, {{items}})", _IO
+    """Runs each BODY, which has no parameters, and gives an array."""
+    AGENT = 106, _DECLARED, "overrides -> instance", (
+        "run.asker.make({operand}, {overrides})"
+    ), _MODEL
+    """`overrides` is an object of settings, with declarations given by name."""
+    INVOKE = 107, _FUNCTION, "instance ... -> result", (
+        f"await invoke({_AT}, depth + 1, {{operand}}, {{instance}}, {{items}})"
+    ), _MODEL
+    """Calls a method from outside its agent. One method calls another with CALL."""
+
+    # Tests.
+    MOCK = 110, _CONSTANT, "value ->", "run.mocks.queue({operand}, {value})", _IO
+    """The operand is `ask`, or a kind and a name such as `tool lookup`."""
+    ASSERT = 111, _CONSTANT, "held values ->", (
+        "if not {held}: raise refuted({operand}, {values})"
+    ), _IO
+    """The operand is the assertion's source; `values` has both sides of a comparison, or is []."""
+    # fmt: on
+
+
+BY_CODE = {op.code: op for op in Op}
+OPENERS = frozenset({Op.IF, Op.LOOP, Op.FOR, Op.TRY})
+LEAVERS = frozenset({Op.BREAK, Op.CONTINUE, Op.RETURN, Op.SKIP, Op.FAIL})
