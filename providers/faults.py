@@ -1,0 +1,67 @@
+"""What can go wrong with one HTTP request, sorted by what is worth doing about it."""
+
+import time
+from collections.abc import Mapping
+from enum import Enum
+
+
+class Kind(Enum):
+    THROTTLED = "throttled"
+    """A 429: the limiter slows down."""
+    SERVER = "server"
+    """A 408, 409 or 5xx, or the like inside a 200."""
+    NETWORK = "network"
+    """No connection, or one that broke."""
+    TIMEOUT = "timeout"
+    OVERSIZE = "oversize"
+    """The body passed its limit. Not retried."""
+    PERMANENT = "permanent"
+    """A bad URL, header, certificate or redirect. Not retried."""
+
+
+class Fault(Exception):
+    """A failed attempt, which its caller words as a LumaError once retrying is over.
+
+    `wait` is the server's hint in seconds. `sent` is false if the server cannot have received the
+    request. The retry layer sets `attempts`, and `alone` if other requests kept succeeding.
+    """
+
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        *,
+        status: int = 0,
+        wait: float | None = None,
+        sent: bool = True,
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.message, self.status = kind, message, status
+        self.wait, self.sent = wait, sent
+        self.attempts, self.alone = 1, False
+
+
+def passing_fault(status: int, headers: Mapping[str, str], message: str) -> Fault | None:
+    """The fault to raise for this status, or None if a retry would change nothing."""
+    advice = headers.get("x-should-retry")
+    passing = status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
+    if advice == "false" or not (passing or advice == "true"):
+        return None
+    kind = Kind.THROTTLED if status == 429 else Kind.SERVER
+    return Fault(kind, message, status=status, wait=wait_hint(headers))
+
+
+def wait_hint(headers: Mapping[str, str]) -> float | None:
+    """The seconds that `retry-after-ms` or `Retry-After` asks for."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            if (seconds := float(headers.get(name, "")) * unit) >= 0:
+                return seconds
+        except ValueError:
+            continue
+    if "retry-after" not in headers:
+        return None
+    from email.utils import mktime_tz, parsedate_tz
+
+    date = parsedate_tz(headers["retry-after"])
+    return max(mktime_tz(date) - time.time(), 0.0) if date else None
