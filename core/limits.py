@@ -1,5 +1,9 @@
 """The limits that `--limit NAME=VALUE` changes, and how durations and sizes are spelt."""
 
+from collections.abc import Mapping
+from string import ascii_letters
+from typing import Any
+
 from msgspec import Struct
 
 from luma.core.codes import Code
@@ -39,3 +43,39 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 DEFAULT_LIMITS = Limits()
+_HIGHEST = {"nesting": 1000, "call_depth": 10_000}
+"""Deeper recursion could overflow the C stack."""
+
+
+def parse_quantity(name: str, given: float | str) -> float:
+    """A positive number, or its text with an optional unit: `90`, `1.5m`, `64KB`."""
+    number, units = given, (BYTES if name.endswith("bytes") else {})
+    if name in ("timeout", "request_seconds"):
+        units = SECONDS
+    try:
+        if isinstance(given, str):
+            digits = given.rstrip(" " + ascii_letters)
+            unit = given[len(digits) :].strip().lower()
+            scale = {"": 1, **{key.lower(): value for key, value in units.items()}}[unit]
+            number = float(digits) * scale
+        if 0 < float(number) < float("inf"):
+            return float(number)
+    except (KeyError, TypeError, ValueError):
+        pass
+    help = f"it may end in a unit: {', '.join(units)}" if units else ""
+    raise LumaError(Code.USAGE, f"`{name}` must be a positive number, not `{given}`", help=help)
+
+
+def parse_limits(given: Limits | Mapping[str, float | str]) -> Limits:
+    """The default limits, with these changed."""
+    if isinstance(given, Limits):
+        return given
+    changed: dict[str, Any] = {}
+    for name, value in given.items():
+        if name not in Limits.__struct_fields__:
+            help = f"the limits are {', '.join(Limits.__struct_fields__)}"
+            raise LumaError(Code.USAGE, f"there is no limit called `{name}`", help=help)
+        changed[name] = type(getattr(DEFAULT_LIMITS, name))(parse_quantity(name, value))
+        if changed[name] > _HIGHEST.get(name, changed[name]):
+            raise LumaError(Code.USAGE, f"`{name}` can be {_HIGHEST[name]:,} at most")
+    return Limits(**changed) if changed else DEFAULT_LIMITS

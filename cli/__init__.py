@@ -1,0 +1,1 @@
+"""The command lines: `lumac` and `lumavm`."""

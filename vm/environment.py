@@ -1,0 +1,79 @@
+"""Environment variables, and the removal of those that are secret from whatever is shown."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.values import encode
+
+REDACTED = "[redacted]"
+_SHORTEST_SECRET = 4
+"""Shorter values are left alone: removing them would garble every message, and so reveal them."""
+
+
+class Environment:
+    """The process's variables, then those of the root's `.env`. An empty one counts as unset."""
+
+    def __init__(self, root: Path, given: Mapping[str, str] | None, offline: bool) -> None:
+        self._root, self._given, self._offline = root, given, offline
+        self._secrets: list[str] = []
+
+    @cached_property
+    def _file(self) -> Mapping[str, str]:
+        if not (path := self._root / ".env").is_file():
+            return {}
+        from luma.core.dotenv import read_dotenv
+
+        return read_dotenv(path)
+
+    def setting(self, name: str) -> str | None:
+        """A variable that is not a secret."""
+        if self._given is not None:
+            return self._given.get(name) or None
+        return os.environ.get(name) or self._file.get(name) or None
+
+    def secret(self, name: str) -> str | None:
+        if value := self.setting(name):
+            self.conceal(value)
+        return value
+
+    def require(self, name: str, fallback: str | None = None) -> str:
+        """`getEnv`. A run that sends nothing gets a stand-in for what is missing."""
+        if (value := self.secret(name) or fallback) is not None:
+            return value
+        if self._offline:
+            return f"unset-{name}"
+        raise LumaError(
+            Code.ENV_MISSING,
+            f"the environment variable `{name}` is not set",
+            help=f"export it, or add the line {name}=… to {self._root / '.env'}",
+        )
+
+    def conceal(self, secret: str) -> None:
+        """From now on redact `secret`, also as JSON and URLs spell it."""
+        if len(secret) >= _SHORTEST_SECRET and secret not in self._secrets:
+            spellings = {secret}
+            if not (secret.isascii() and secret.replace("-", "").replace("_", "").isalnum()):
+                from urllib.parse import quote, quote_plus
+
+                printable = secret.encode(errors="replace").decode()
+                spellings |= {encode(printable).decode()[1:-1], repr(secret)[1:-1]}
+                spellings |= {quote(printable, safe=""), quote_plus(printable)}
+            self._secrets = sorted({*self._secrets, *spellings}, key=len, reverse=True)
+
+    def redact(self, value: Any) -> Any:
+        """A string or any JSON value, without the secrets read so far."""
+        if not self._secrets:
+            return value
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, REDACTED)
+        elif isinstance(value, list | tuple):
+            return [self.redact(item) for item in value]
+        elif isinstance(value, dict):
+            return {self.redact(key): self.redact(item) for key, item in value.items()}
+        return value

@@ -1,0 +1,1 @@
+"""The journal, through which a rerun never pays twice and never doubles a write."""

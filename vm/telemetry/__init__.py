@@ -1,0 +1,1 @@
+"""Events, and the places that they go."""

@@ -1,0 +1,44 @@
+"""What a run has used and how far it has got."""
+
+from msgspec import Struct
+
+
+class Usage(Struct):
+    """The requests of this run alone. `cost` is in dollars, and None once any of it is unknown."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    retries: int = 0
+    """Requests that repeated an earlier one, after a fault or an invalid reply."""
+    repaired: int = 0
+    """Answers that needed a retry."""
+    reused: int = 0
+    """Answers that came from the journal."""
+
+
+class Progress(Struct):
+    """The elements of the outermost `parallel over` under way. `total` is None if unknown."""
+
+    done: int = 0
+    caught: int = 0
+    total: int | None = 0
+    started: float = 0.0
+
+
+class Spent(Struct, frozen=True, array_like=True):
+    calls: int = 0
+    tokens: int = 0
+    cost: float = 0.0
+
+
+class Spending:
+    """Carries each budget's count over to a rerun. This one, for a run with no journal, forgets."""
+
+    def carried(self, budget: str) -> Spent:
+        """What unfinished runs counted against `budget`."""
+        return Spent()
+
+    def note(self, budget: str, total: Spent) -> None:
+        """Set the whole count, carried and reserved included. It is saved within this loop turn."""
