@@ -1,0 +1,1 @@
+"""The compiler of lma, the any-tool language."""
