@@ -1,4 +1,4 @@
-"""Reads a project's `.env`. An error names the line and never quotes it, since it may hold a key."""
+"""Reads a `.env` file. An error names the line and never quotes it, since it may hold a key."""
 
 from io import StringIO
 from pathlib import Path

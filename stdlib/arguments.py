@@ -1,0 +1,26 @@
+"""How a library function refuses an argument, or a result that no Luma value can hold."""
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.values import MAX_INT, MIN_INT
+
+
+def refuse(name: str, cause: str, help: str = "") -> LumaError:
+    return LumaError(Code.RUNTIME_ERROR, f"{name}: {cause}", help=help)
+
+
+def at_least(name: str, parameter: str, value: float, least: int) -> None:
+    if value < least:
+        raise refuse(name, f"`{parameter}` must be at least {least}, not {value}")
+
+
+def fitting(name: str, number: int) -> int:
+    if MIN_INT <= number <= MAX_INT:
+        return number
+    raise refuse(name, "the result does not fit in a 64-bit int")
+
+
+def finite(name: str, number: float) -> float:
+    if number - number == 0:
+        return number
+    raise refuse(name, "the result is too large for a float")

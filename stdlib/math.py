@@ -1,0 +1,264 @@
+"""Arithmetic and statistics. A result that is no finite float or 64-bit int is an error."""
+
+import math
+from typing import Any
+
+from luma.stdlib.arguments import finite, fitting, refuse
+from luma.stdlib.registry import function
+
+_EXTREME = (
+    "(values: int[]) -> int",
+    "(values: float[]) -> float",
+    "(a: int, b: int, ...more: int) -> int",
+    "(a: float, b: float, ...more: float) -> float",
+)
+
+
+def _filled(name: str, values: list[float]) -> list[float]:
+    if not values:
+        raise refuse(name, "the array is empty", help="test its `len` first")
+    return values
+
+
+@function("math.abs", "(x: int) -> int", "(x: float) -> float")
+def abs_(x: float) -> float:
+    """`x` without its sign.
+
+    math.abs(-3)  // expect: 3
+    """
+    return fitting("math.abs", abs(x)) if type(x) is int else abs(x)
+
+
+@function("math.sign", "(x: float) -> int")
+def sign(x: float) -> int:
+    """-1, 0 or 1.
+
+    math.sign(-0.5)  // expect: -1
+    """
+    return (x > 0) - (x < 0)
+
+
+@function("math.min", *_EXTREME)
+def min_(first: Any, *rest: float) -> Any:
+    """The least of the arguments, or of an array that is not empty.
+
+    [math.min(3, 1), math.min([2.5, 4])]  // expect: [1, 2.5]
+    """
+    return min(first, *rest) if rest else min(_filled("math.min", first))
+
+
+@function("math.max", *_EXTREME)
+def max_(first: Any, *rest: float) -> Any:
+    """The greatest of the arguments, or of an array that is not empty.
+
+    [math.max(3, 1), math.max([2.5, 4])]  // expect: [3, 4]
+    """
+    return max(first, *rest) if rest else max(_filled("math.max", first))
+
+
+@function(
+    "math.clamp",
+    "(x: int, low: int, high: int) -> int",
+    "(x: float, low: float, high: float) -> float",
+)
+def clamp(x: float, low: float, high: float) -> float:
+    """`x`, or the bound that it passes.
+
+    math.clamp(7, 1, 5)  // expect: 5
+    """
+    if low > high:
+        raise refuse("math.clamp", f"`low` ({low}) is above `high` ({high})")
+    return low if x < low else high if x > high else x
+
+
+@function("math.floor", "(x: float) -> int")
+def floor(x: float) -> int:
+    """The greatest int that is not above `x`.
+
+    math.floor(-2.5)  // expect: -3
+    """
+    return fitting("math.floor", math.floor(x))
+
+
+@function("math.ceil", "(x: float) -> int")
+def ceil(x: float) -> int:
+    """The least int that is not below `x`.
+
+    math.ceil(2.1)  // expect: 3
+    """
+    return fitting("math.ceil", math.ceil(x))
+
+
+@function("math.div", "(a: int, b: int) -> int")
+def div(a: int, b: int) -> int:
+    """Exact division, rounded down, to go with `%`.
+
+    [math.div(7, 2), math.div(-7, 2)]  // expect: [3, -4]
+    """
+    if b == 0:
+        raise refuse("math.div", "division by zero")
+    return fitting("math.div", a // b)
+
+
+@function("math.sqrt", "(x: float) -> float")
+def sqrt(x: float) -> float:
+    """The square root.
+
+    math.sqrt(2.25)  // expect: 1.5
+    """
+    if x < 0:
+        raise refuse("math.sqrt", f"{x} is negative")
+    return math.sqrt(x)
+
+
+@function("math.pow", "(base: float, exponent: float) -> float")
+def pow_(base: float, exponent: float) -> float:
+    """`base` to the power of `exponent`.
+
+    [math.pow(2, 10), math.pow(2, -1)]  // expect: [1024, 0.5]
+    """
+    try:
+        return math.pow(base, exponent)
+    except (ValueError, OverflowError):
+        raise refuse("math.pow", f"{base} to the power of {exponent} is no finite float") from None
+
+
+@function("math.exp", "(x: float) -> float")
+def exp(x: float) -> float:
+    """e to the power of `x`.
+
+    math.exp(0)  // expect: 1
+    """
+    try:
+        return math.exp(x)
+    except OverflowError:
+        return finite("math.exp", math.inf)
+
+
+@function("math.log", "(x: float, base?: float) -> float")
+def log(x: float, base: float | None = None) -> float:
+    """The logarithm, natural unless `base` is given.
+
+    [math.log(1), math.log(1000, 10)]  // expect: [0, 3]
+    """
+    if x <= 0:
+        raise refuse("math.log", f"{x} has no logarithm")
+    if base is None:
+        return math.log(x)
+    if base <= 0 or base == 1:
+        raise refuse("math.log", f"{base} cannot be a base")
+    return math.log10(x) if base == 10 else math.log2(x) / math.log2(base)
+
+
+@function("math.pi", "() -> float")
+def pi() -> float:
+    """Half a turn, in radians.
+
+    numeric.round(math.pi(), 4)  // expect: 3.1416
+    """
+    return math.pi
+
+
+@function("math.sin", "(radians: float) -> float")
+def sin(radians: float) -> float:
+    """The sine.
+
+    math.sin(math.pi() / 2)  // expect: 1
+    """
+    return math.sin(radians)
+
+
+@function("math.cos", "(radians: float) -> float")
+def cos(radians: float) -> float:
+    """The cosine.
+
+    math.cos(math.pi())  // expect: -1
+    """
+    return math.cos(radians)
+
+
+@function("math.atan2", "(y: float, x: float) -> float")
+def atan2(y: float, x: float) -> float:
+    """The angle of the point (x, y), in radians.
+
+    math.atan2(1, 0) / math.pi()  // expect: 0.5
+    """
+    return math.atan2(y, x)
+
+
+def _total(name: str, values: list[float]) -> float:
+    try:
+        return finite(name, math.fsum(values))
+    except (OverflowError, ValueError):
+        return finite(name, math.inf)
+
+
+@function("math.sum", "(values: int[]) -> int", "(values: float[]) -> float")
+def sum_(values: list[float]) -> float:
+    """The total, 0 for an empty array. Rounding errors do not add up.
+
+    math.sum(map(range(10), x => 0.1))  // expect: 1
+    """
+    total = sum(values)
+    return fitting("math.sum", total) if type(total) is int else _total("math.sum", values)
+
+
+@function("math.mean", "(values: float[]) -> float")
+def mean(values: list[float]) -> float:
+    """The average of an array that is not empty.
+
+    math.mean([1, 2, 6])  // expect: 3
+    """
+    return _total("math.mean", _filled("math.mean", values)) / len(values)
+
+
+def _quantile(name: str, values: list[float], share: float) -> float:
+    ordered = sorted(_filled(name, values))
+    position = share * (len(ordered) - 1)
+    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return finite(name, below + (above - below) * (position % 1))
+
+
+@function("math.median", "(values: float[]) -> float")
+def median(values: list[float]) -> float:
+    """The middle value, or the mean of the middle two.
+
+    math.median([9, 1, 2, 4])  // expect: 3
+    """
+    return _quantile("math.median", values, 0.5)
+
+
+@function("math.percentile", "(values: float[], percent: float) -> float")
+def percentile(values: list[float], percent: float) -> float:
+    """The value at `percent`, from 0 to 100, interpolated as SQL's `percentile_cont` does.
+
+    math.percentile([10, 20, 30], 75)  // expect: 25
+    """
+    if not 0 <= percent <= 100:
+        raise refuse("math.percentile", f"`percent` must be from 0 to 100, not {percent}")
+    return _quantile("math.percentile", values, percent / 100)
+
+
+def _variance(name: str, values: list[float]) -> float:
+    if len(values) < 2:
+        raise refuse(name, f"it needs at least 2 values, not {len(values)}")
+    centre = _total(name, values) / len(values)
+    return _total(name, [(x - centre) * (x - centre) for x in values]) / (len(values) - 1)
+
+
+@function("math.variance", "(values: float[]) -> float")
+def variance(values: list[float]) -> float:
+    """The variance of a sample, which divides by n - 1.
+
+    math.variance([2, 4, 6])  // expect: 4
+    """
+    return _variance("math.variance", values)
+
+
+@function("math.stddev", "(values: float[]) -> float")
+def stddev(values: list[float]) -> float:
+    """The standard deviation of a sample.
+
+    math.stddev([2, 4, 6])  // expect: 2
+    """
+    return math.sqrt(_variance("math.stddev", values))

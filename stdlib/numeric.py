@@ -1,0 +1,143 @@
+"""Rounding, comparing, reading and writing numbers. A float counts as the decimal that it is
+written as, so 2.675 is exactly halfway between 2.67 and 2.68."""
+
+import re
+from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import Any
+
+from luma.core.errors import LumaError
+from luma.core.values import preview
+from luma.stdlib.arguments import at_least, finite, fitting, refuse
+from luma.stdlib.registry import function
+
+_MOST_DIGITS = 340
+"""No float has a digit this far from the decimal point."""
+_EXACT = Context(prec=2 * _MOST_DIGITS, rounding=ROUND_HALF_UP)
+_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,4})?", re.ASCII)
+
+
+def _rounded(x: float, digits: int) -> Decimal:
+    unit = Decimal((0, (1,), -max(-_MOST_DIGITS, min(digits, _MOST_DIGITS))))
+    return _EXACT.plus(_EXACT.quantize(Decimal(repr(x)), unit))
+
+
+def _numeral(name: str, text: str) -> str:
+    if not _NUMBER.fullmatch(numeral := text.strip()):
+        raise refuse(
+            name,
+            f"{preview(text)} is not a number",
+            help="it takes digits with a decimal point, and no separators or units",
+        )
+    return numeral
+
+
+@function("numeric.round", "(x: float) -> int", "(x: float, digits: int) -> float")
+def round_(x: float, digits: int | None = None) -> float:
+    """Rounds half away from zero: to an int, or to `digits` places, which may be negative.
+
+    [numeric.round(2.675, 2), numeric.round(-2.5), numeric.round(1250, -2)]
+    // expect: [2.68, -3, 1300]
+    """
+    if digits is None:
+        return fitting("numeric.round", round(x) if x % 1 != 0.5 else int(_rounded(x, 0)))
+    if digits >= 0 and (written := repr(x))[-1] != "5" and "e" not in written:
+        return round(x, digits) + 0  # No tie, so the binary value rounds the same way.
+    return finite("numeric.round", float(_rounded(x, digits)))
+
+
+@function("numeric.approxEqual", "(a: float, b: float, tolerance?: float) -> bool")
+def approx_equal(a: float, b: float, tolerance: float = 1e-9) -> bool:
+    """Whether `a` and `b` differ by at most `tolerance` (1e-9).
+
+    [numeric.approxEqual(0.1 + 0.2, 0.3), numeric.approxEqual(1.01, 1, 0.01)]
+    // expect: [true, true]
+    """
+    if abs(a - b) <= tolerance:
+        return True
+    at_least("numeric.approxEqual", "tolerance", tolerance, 0)
+    gap = _EXACT.subtract(Decimal(repr(a)), Decimal(repr(b)))
+    return gap.copy_abs() <= Decimal(repr(tolerance))
+
+
+@function("numeric.isInt", "(x: float) -> bool")
+def is_int(x: float) -> bool:
+    """Whether `x` has no fraction.
+
+    numeric.isInt(3.0)  // expect: true
+    """
+    return x % 1 == 0
+
+
+@function("numeric.toInt", "(value: float | string | bool) -> int")
+def to_int(value: float | str) -> int:
+    """A float less its fraction, the whole number that a string spells, or 1 or 0 for a bool.
+
+    [numeric.toInt(-2.9), numeric.toInt(" 42 ")]  // expect: [-2, 42]
+    """
+    if not isinstance(value, str):
+        return fitting("numeric.toInt", int(value))
+    if len(value) < 19 and value.isascii() and value.isdigit():
+        return int(value)
+    number = Decimal(_numeral("numeric.toInt", value))
+    if number != number.to_integral_value():
+        raise refuse(
+            "numeric.toInt",
+            f"{preview(value)} is not a whole number",
+            help="read it with numeric.toFloat, then round it",
+        )
+    return fitting("numeric.toInt", int(max(Decimal("-1e19"), min(number, Decimal("1e19")))))
+
+
+@function("numeric.toFloat", "(value: float | string | bool) -> float")
+def to_float(value: float | str) -> float:
+    """The number that a string spells, or a number or bool as a float.
+
+    numeric.toFloat("1.5e3")  // expect: 1500
+    """
+    number = _numeral("numeric.toFloat", value) if isinstance(value, str) else value
+    return finite("numeric.toFloat", float(number))
+
+
+@function("numeric.tryInt", "(text: string?) -> int?")
+def try_int(text: str | None) -> int | None:
+    """As `toInt`, but null where that fails.
+
+    map(["7", "seven"], s => numeric.tryInt(s))  // expect: [7, null]
+    """
+    try:
+        return None if text is None else to_int(text)
+    except LumaError:
+        return None
+
+
+@function("numeric.tryFloat", "(text: string?) -> float?")
+def try_float(text: str | None) -> float | None:
+    """As `toFloat`, but null where that fails.
+
+    numeric.tryFloat("n/a") ?? 0.5  // expect: 0.5
+    """
+    try:
+        return None if text is None else to_float(text)
+    except LumaError:
+        return None
+
+
+@function(
+    "numeric.format",
+    "(x: float, digits?: int, options?: {thousands?: string, decimal?: string}) -> string",
+)
+def format_(x: float, digits: int | None = None, options: dict[str, Any] | None = None) -> str:
+    """`x` in plain digits, rounded to exactly `digits` places if that is given.
+
+    [numeric.format(2.5, 2), numeric.format(1234.5, 2, {thousands: ".", decimal: ","})]
+    // expect: ["2.50", "1.234,50"]
+    """
+    if digits is not None and not 0 <= digits <= _MOST_DIGITS:
+        raise refuse("numeric.format", f"`digits` must be from 0 to {_MOST_DIGITS}, not {digits}")
+    number = _EXACT.normalize(Decimal(repr(x + 0))) if digits is None else _rounded(x, digits)
+    if not options:
+        return f"{number:f}"
+    thousands, decimal = options.get("thousands") or "", options.get("decimal") or "."
+    if len(thousands) > 1 or len(decimal) > 1 or thousands == decimal:
+        raise refuse("numeric.format", "`thousands` and `decimal` must be two different characters")
+    return f"{number:,f}".translate({ord(","): thousands, ord("."): decimal})
