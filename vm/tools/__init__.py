@@ -1,0 +1,1 @@
+"""Tools: contracts behind one gate, and the runners that reach their code."""

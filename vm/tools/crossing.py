@@ -1,0 +1,94 @@
+"""Values that cross to and from Python code: copied both ways, since Luma's never change."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from luma.core.limits import DEFAULT_LIMITS
+
+_ATOMS = frozenset({str, int, float, bool, type(None)})
+_ALWAYS_JSON = frozenset({int, bool, type(None)})
+
+
+class NotJson(Exception):
+    """Gathers its path, innermost step first, on its way out."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.steps = what, list[str]()
+
+    def __str__(self) -> str:
+        path = "".join(self.steps[::-1][:12]).lstrip(".")
+        return f"{self.what} at {path}" if path else self.what
+
+
+def copied(value: Any) -> Any:
+    """A copy that a tool is free to change."""
+    if type(value) is dict:
+        value = value.copy()
+        for key, item in value.items():
+            if type(item) not in _ATOMS:
+                value[key] = copied(item)
+    elif type(value) is list:
+        return [item if type(item) in _ATOMS else copied(item) for item in value]
+    return value
+
+
+def as_json(value: Any, room: int = DEFAULT_LIMITS.nesting) -> Any:
+    """A copy in plain types. Nothing is guessed: a set, a date or a NaN raises NotJson."""
+    kind = type(value)
+    if kind is dict:
+        return _object(value, room)
+    if kind in _ALWAYS_JSON:
+        return value
+    if isinstance(value, Enum):
+        return as_json(value.value, room)
+    if isinstance(value, str):
+        try:
+            return value if kind is str and value.isascii() else value.encode().decode()
+        except UnicodeEncodeError:
+            raise NotJson("text with a lone surrogate") from None
+    if isinstance(value, float):
+        if value - value != 0:
+            raise NotJson(str(value))
+        return float(value)
+    if isinstance(value, list | tuple):
+        return _array(value, room)
+    if isinstance(value, Mapping):
+        return _object(value, room)
+    if isinstance(value, int):
+        return int(value)
+    raise NotJson(f"a value of type {kind.__name__}")
+
+
+def _object(value: Mapping[Any, Any], room: int) -> dict[str, Any]:
+    if not room:
+        raise NotJson(_TOO_DEEP)
+    copy = {}
+    for key, item in value.items():
+        if type(key) is not str or not key.isascii():
+            if not isinstance(key, str):
+                raise NotJson(f"a key of type {type(key).__name__}")
+            key = as_json(key)
+        try:
+            plain = item.isascii() if type(item) is str else type(item) in _ALWAYS_JSON
+            copy[key] = item if plain else as_json(item, room - 1)
+        except NotJson as error:
+            error.steps.append(f".{key}")
+            raise
+    return copy
+
+
+def _array(value: list[Any] | tuple[Any, ...], room: int) -> list[Any]:
+    if not room:
+        raise NotJson(_TOO_DEEP)
+    copy: list[Any] = []
+    try:
+        for item in value:
+            copy.append(as_json(item, room - 1))
+    except NotJson as error:
+        error.steps.append(f"[{len(copy)}]")
+        raise
+    return copy
+
+
+_TOO_DEEP = f"a cycle, or nesting deeper than {DEFAULT_LIMITS.nesting},"

@@ -1,0 +1,127 @@
+"""A Python function as a tool: its signature, how it is called, and how its failure reads."""
+
+import inspect
+import os
+import re
+import traceback
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.vm.tools.crossing import NotJson, as_json, copied
+from luma.vm.tools.runner import Arguments, Context, Function, misfit, no_function
+
+_MACHINERY = (os.path.dirname(__file__), "<frozen importlib", os.path.dirname(typing.__file__))
+_PACKAGE_PREFIX = re.compile(r"_luma_tools_\d+\.")
+
+
+class PythonFunction:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name, self.function = name, function
+        self.is_async = inspect.iscoroutinefunction(function)
+        try:
+            self.signature = inspect.signature(function)
+        except ValueError:
+            self.signature = inspect.signature(lambda **arguments: None)
+        self.takes_ctx = "ctx" in self.signature.parameters
+
+    def start(self, arguments: Arguments, ctx: Context) -> Any:
+        """Call it, giving its result or what to await for that."""
+        given = copied(arguments)
+        if type(given) is list:
+            return self.function(*given)
+        if self.takes_ctx:
+            given["ctx"] = Context(ctx.credential, copied(ctx.context), copied(ctx.idempotency_key))
+        return self.function(**given)
+
+    def check(self, parameters: Sequence[str], label: str) -> None:
+        if self.takes_ctx and "ctx" in parameters:
+            raise misfit(self.name, label, "`ctx` is Luma's to pass", "rename that parameter")
+        wanted = [*parameters, *(["ctx"] if self.takes_ctx else [])]
+        try:
+            self.signature.bind_partial(**dict.fromkeys(wanted))
+            # A decorator may supply arguments of its own.
+            if not hasattr(self.function, "__wrapped__"):
+                self.signature.bind(**dict.fromkeys(wanted))
+        except TypeError as error:
+            written = f"{self.name}({', '.join(self.signature.parameters)})"
+            advice = (
+                f"it is {written}, and is called by keyword as {self.name}({', '.join(wanted)})"
+            )
+            raise misfit(self.name, label, str(error), advice) from None
+
+    def describe(self) -> Function:
+        schema: dict[str, Any] = {"type": "object", "properties": {}, "required": []}
+        for name, parameter in self.signature.parameters.items():
+            if name == "ctx" or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                continue
+            schema["properties"][name] = field = self._schema(parameter.annotation, schema)
+            if parameter.default is parameter.empty:
+                schema["required"].append(name)
+            else:
+                with suppress(NotJson):
+                    field["default"] = as_json(parameter.default)
+        return Function(self.name, inspect.getdoc(self.function) or "", schema)
+
+    def _schema(self, annotation: Any, whole: dict[str, Any]) -> dict[str, Any]:
+        """Any value, if the annotation is missing, cannot be evaluated or has no JSON form."""
+        if annotation is inspect.Parameter.empty:
+            return {}
+        try:
+            if isinstance(annotation, str):
+                annotation = eval(annotation, inspect.unwrap(self.function).__globals__)
+            schema = msgspec.json.schema(annotation)
+        except Exception:
+            return {}
+        if definitions := schema.pop("$defs", None):
+            whole.setdefault("$defs", {}).update(definitions)
+        return schema
+
+
+def public_functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Those in `__all__`, or else those that the module itself defines without a leading `_`."""
+    listed = getattr(module, "__all__", None)
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if callable(value) and not inspect.isclass(value)
+        if (
+            name in listed
+            if listed is not None
+            else not name.startswith("_") and getattr(value, "__module__", "") == module.__name__
+        )
+    }
+
+
+def describe_all(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Function]:
+    return {name: PythonFunction(name, value).describe() for name, value in functions.items()}
+
+
+def function_of(module: ModuleType, name: str, label: str) -> PythonFunction:
+    if not callable(function := getattr(module, name, None)):
+        raise no_function(name, label, public_functions(module))
+    return PythonFunction(name, function)
+
+
+def raised(subject: str, error: BaseException) -> LumaError:
+    """`error` with the user's part of its traceback."""
+    report = traceback.TracebackException.from_exception(error)
+    while report.stack and _is_machinery(report.stack[0].filename):
+        del report.stack[0]
+    report.stack[:] = [f for f in report.stack if not f.filename.startswith(_MACHINERY[:2])]
+    if isinstance(error, SystemExit):
+        what = f"tried to exit, with sys.exit({'' if error.code is None else repr(error.code)})"
+    else:
+        what = f"raised {type(error).__name__}: {report}".removesuffix(": ")
+    lines = _PACKAGE_PREFIX.sub("", "".join(report.format())).splitlines()
+    return LumaError(Code.TOOL_FAILED, _PACKAGE_PREFIX.sub("", f"{subject} {what}"), notes=lines)
+
+
+def _is_machinery(file: str) -> bool:
+    return file.startswith(_MACHINERY) and "site-packages" not in file

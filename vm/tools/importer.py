@@ -1,0 +1,131 @@
+"""Importing a user's Python files without touching `sys.path` or claiming their names.
+
+The files of one folder become the modules of a package with a made-up name. Their `import`
+statements look, in order, at the standard library, the folder, the project root, and what is
+installed. So a file may be called `json.py`, two folders may each have a `helpers.py`, and a
+changed folder is loaded afresh just by making another package. No `.pyc` is read or written.
+"""
+
+import builtins
+import importlib
+import itertools
+import linecache
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
+from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from luma.vm.tools.watch import Watched
+
+_PACKAGES: dict[str, "Package"] = {}
+_NUMBERS = itertools.count()
+
+
+class Package:
+    """One loading of the files in a folder."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        self.name = f"_luma_tools_{next(_NUMBERS)}"
+        self.folders = list(dict.fromkeys([str(folder), str(root)]))
+        self.builtins = vars(builtins) | {"__import__": self._import}
+        self.files: dict[str, Watched] = {}
+        self._entries: dict[str, str] = {}
+        self._imported: set[str] = set()
+        spec = ModuleSpec(self.name, None, is_package=True)
+        spec.submodule_search_locations = self.folders
+        sys.modules[self.name], _PACKAGES[self.name] = module_from_spec(spec), self
+        if _Finder not in sys.meta_path:
+            sys.meta_path.insert(0, _Finder)
+
+    def load(self, path: Path) -> ModuleType:
+        name = f"{self.name}.{path.stem.replace('.', '_')}"
+        self._entries[name] = str(path)
+        return importlib.import_module(name)
+
+    def changed(self, path: str) -> bool:
+        """Whether this file, or any that the package's files import, is no longer as loaded."""
+        files = self.files
+        return any(files[file].changed() for file in (path, *self._imported) if file in files)
+
+    def discard(self) -> None:
+        _PACKAGES.pop(self.name, None)
+        for name in list(sys.modules):
+            if name.partition(".")[0] == self.name:
+                del sys.modules[name]
+
+    def find(self, name: str, folders: Sequence[str]) -> ModuleSpec | None:
+        file = self._entries.get(name) or _locate(name.rpartition(".")[2], folders)
+        if file is None:
+            return None
+        if name not in self._entries:
+            self._imported.add(file)
+        if os.path.isdir(file):
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [file]
+            return spec
+        loader = _Loader(name, file, self) if file.endswith(".py") else None
+        return spec_from_file_location(name, file, loader=loader)
+
+    def _import(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        top = name.partition(".")[0]
+        if level == 0 and self._owns(top, (globals or {}).get("__file__")):
+            if self.name not in _PACKAGES:
+                raise ImportError(f"cannot import {name}: the code changed during this call")
+            module = builtins.__import__(f"{self.name}.{name}", globals, locals, fromlist or ())
+            return module if fromlist else sys.modules[f"{self.name}.{top}"]
+        return builtins.__import__(name, globals, locals, fromlist or (), level)
+
+    def _owns(self, top: str, importer: str | None) -> bool:
+        if top in sys.stdlib_module_names or not (file := _locate(top, self.folders)):
+            return False
+        if os.path.isdir(file) or (file == importer and os.path.dirname(file) in self.folders):
+            return top not in sys.modules and find_spec(top) is None
+        self._imported.add(file)
+        # A module that the embedding program has imported is shared with it, state and all.
+        return getattr(sys.modules.get(top), "__file__", None) != file
+
+
+def _locate(stem: str, folders: Sequence[str]) -> str | None:
+    """The file, or else the bare folder, that `import stem` names. No folder is listed."""
+    bases = [os.path.join(folder, stem) for folder in folders]
+    endings = (f"{os.sep}__init__.py", ".py", *EXTENSION_SUFFIXES)
+    files = (base + ending for base in bases for ending in endings)
+    return next(filter(os.path.isfile, files), None) or next(filter(os.path.isdir, bases), None)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package = _PACKAGES.get(name.partition(".")[0])
+        return package.find(name, path or ()) if package else None
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, package: Package) -> None:
+        super().__init__(name, path)
+        self.package = package
+
+    def get_code(self, fullname: str) -> CodeType:
+        self.package.files[self.path] = file = Watched(self.path)
+        source = self.get_data(self.path) if file.content is None else file.content
+        code = compile(source, self.path, "exec", dont_inherit=True)
+        lines = decode_source(source).splitlines(keepends=True)
+        linecache.cache[self.path] = (len(source), None, lines, self.path)
+        return code
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = self.package.builtins
+        super().exec_module(module)

@@ -1,0 +1,38 @@
+"""Tying a child process, and all that it starts, to the life of this one.
+
+The child starts in a session of its own through a shell, which leaves behind a watcher that reads
+a pipe. Only this process can write to that pipe. When it is closed, by `cut` or by any death of
+this process, `kill -9` included, the watcher kills the child's whole process group.
+"""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+
+# The pipe has a name because the MCP client passes on no descriptors. Opening it for writing
+# first keeps the opening for reading from blocking if this process has died already.
+_WATCH = """\
+exec 4<>"$0" 3<"$0" 4>&-
+( (command -p rm -f "$0"; read -r _ <&3; kill -s KILL 0) </dev/null >/dev/null 2>&1 & )
+exec "$@" """
+
+
+class Lifeline:
+    def __init__(self) -> None:
+        self._path = os.path.join(tempfile.gettempdir(), f"luma-{os.urandom(8).hex()}")
+        os.mkfifo(self._path, 0o600)
+        self._pipe = open(self._path, "r+b", buffering=0)  # noqa: SIM115
+
+    def command(self, argv: Sequence[str], *, worker: bool = False) -> list[str]:
+        """What to start in a new session in place of `argv`.
+
+        A `worker` finds its standard input at descriptor 3, and prints to standard error.
+        """
+        redirections = "3<&0 </dev/null >&2" if worker else "3<&-"
+        return ["/bin/sh", "-c", _WATCH + redirections, self._path, *argv]
+
+    def cut(self) -> None:
+        self._pipe.close()
+        with suppress(FileNotFoundError):
+            os.unlink(self._path)

@@ -1,0 +1,195 @@
+"""Python tools, run in this process: an `async` one on the event loop, a plain one on a thread."""
+
+import asyncio
+import inspect
+import sys
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.vm.tools.crossing import NotJson, as_json
+from luma.vm.tools.functions import (
+    PythonFunction,
+    describe_all,
+    function_of,
+    public_functions,
+    raised,
+)
+from luma.vm.tools.importer import Package
+from luma.vm.tools.printing import IN_TOOL, Diverted, divert
+from luma.vm.tools.runner import (
+    LOAD_SECONDS,
+    Arguments,
+    Context,
+    Function,
+    no_function,
+    no_module,
+    not_json,
+    timed_out,
+)
+from luma.vm.tools.threads import Threads
+
+
+class PythonRunner:
+    """What a module and a mapping of functions share. A `raw` result is given as it is."""
+
+    def __init__(self, label: str, threads: Threads, raw: bool = False) -> None:
+        self.label, self._threads, self._raw = label, threads, raw
+        self._found: dict[str, PythonFunction] = {}
+
+    async def _find(self, name: str) -> PythonFunction:
+        raise NotImplementedError
+
+    async def check(self, name: str, parameters: Sequence[str]) -> None:
+        (self._found.get(name) or await self._find(name)).check(parameters, self.label)
+
+    async def call(
+        self, name: str, arguments: Arguments, ctx: Context, timeout: float | None
+    ) -> Any:
+        function = self._found.get(name) or await self._find(name)
+        if function.is_async:
+            result = await _on_loop(name, function.start, (arguments, ctx), timeout)
+        else:
+            outcome = await self._threads.run(partial(function.start, arguments, ctx), timeout)
+            if outcome is None:
+                raise timed_out(name, timeout)
+            result, error = outcome
+            if error is not None:
+                raise raised(f"`{name}`", error) from error
+            if hasattr(type(result), "__await__"):
+                result = await _on_loop(name, _awaited, (result,), timeout)
+        try:
+            return result if self._raw else as_json(result)
+        except NotJson as error:
+            raise not_json(name, str(error)) from None
+
+    def refresh(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
+
+
+class GivenFunctions(PythonRunner):
+    """Functions that the embedding program passed."""
+
+    def __init__(self, given: Mapping[str, Callable[..., Any]], threads: Threads) -> None:
+        super().__init__("the `tools` argument", threads)
+        self._given = given
+        self._described: dict[str, Function] | None = None
+
+    async def functions(self) -> Mapping[str, Function]:
+        if self._described is None:
+            self._described = describe_all(self._given)
+        return self._described
+
+    async def _find(self, name: str) -> PythonFunction:
+        if not callable(function := self._given.get(name)):
+            raise no_function(name, self.label, set(self._given) - {name})
+        return self._found.setdefault(name, PythonFunction(name, function))
+
+
+class Folder:
+    """The current loading of a folder, which its modules share as they share their imports."""
+
+    def __init__(self, path: Path, root: Path) -> None:
+        self._path, self._root = path, root
+        self.package = Package(path, root)
+
+    def renew(self) -> None:
+        self.package.discard()
+        self.package = Package(self._path, self._root)
+        sys.path_importer_cache.clear()
+
+
+class PythonModule(PythonRunner):
+    def __init__(self, path: Path, label: str, folder: Folder, threads: Threads, raw: bool) -> None:
+        super().__init__(label, threads, raw)
+        self._path, self._folder = path, folder
+        self._package = folder.package
+        self._module: types.ModuleType | None = None
+        self._described: dict[str, Function] | None = None
+        self._loading = asyncio.Lock()
+
+    def refresh(self) -> None:
+        if self._folder.package.changed(str(self._path)):
+            self._folder.renew()
+        if self._package is not self._folder.package:
+            self._package, self._module, self._described = self._folder.package, None, None
+            self._found = {}
+
+    async def functions(self) -> Mapping[str, Function]:
+        if self._described is None:
+            self._described = describe_all(public_functions(await self._load()))
+        return self._described
+
+    async def _find(self, name: str) -> PythonFunction:
+        function = function_of(await self._load(), name, self.label)
+        return self._found.setdefault(name, function)
+
+    async def _load(self) -> types.ModuleType:
+        async with self._loading:
+            while self._module is None:
+                if not self._path.is_file():
+                    raise no_module(self.label)
+                self._package = package = self._folder.package
+                outcome = await self._threads.run(partial(package.load, self._path), LOAD_SECONDS)
+                if package is not self._folder.package:
+                    continue
+                if outcome is None:
+                    message = f"{self.label} did not load within {LOAD_SECONDS:g}s"
+                    raise LumaError(Code.TOOL_FAILED, message)
+                self._module, error = outcome
+                if error is not None:
+                    raise raised(f"loading {self.label}", error) from error
+            return self._module
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
+
+
+async def _on_loop(
+    name: str, start: Callable[..., Any], arguments: tuple[Any, ...], timeout: float | None
+) -> Any:
+    """Await `start(*arguments)`. The timer, which costs more than the rest, waits for a pause."""
+    if type(sys.stdout) is not Diverted:
+        divert()
+    outside, timer = IN_TOOL.set(True), None
+    try:
+        coroutine = start(*arguments)
+        if type(coroutine) is not types.CoroutineType and not inspect.iscoroutine(coroutine):
+            coroutine = _awaited(coroutine)
+        try:
+            pause = coroutine.send(None)
+        except StopIteration as done:
+            return done.value
+        async with asyncio.timeout(timeout) as timer:
+            return await _resume(coroutine, pause)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from None
+        if timer is not None and timer.expired():
+            raise timed_out(name, timeout) from None
+        raise raised(f"`{name}`", error) from error
+    finally:
+        IN_TOOL.reset(outside)
+
+
+@types.coroutine
+def _resume(coroutine: Coroutine[Any, Any, Any], pause: Any) -> Generator[Any, Any, Any]:
+    """Go on with a coroutine that has been run up to its first pause."""
+    try:
+        while True:
+            try:
+                yield pause
+            except BaseException as error:
+                pause = coroutine.throw(error)
+            else:
+                pause = coroutine.send(None)
+    except StopIteration as done:
+        return done.value

@@ -1,0 +1,86 @@
+"""The runners of one project. They outlive a run, so a module loads and a process starts once."""
+
+import asyncio
+import os
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.settings import McpSettings
+from luma.core.values import encode_sorted
+from luma.vm.tools.python import Folder, GivenFunctions, PythonModule
+from luma.vm.tools.runner import Runner
+from luma.vm.tools.threads import Threads
+
+if TYPE_CHECKING:
+    from luma.vm.runtime import Runtime
+    from luma.vm.tools.servers import McpServer
+
+NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts")
+
+
+class Runners:
+    """Asking for a runner costs a look-up and loads nothing. Children start in `root`."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._threads = root, Threads()
+        self._modules: dict[Hashable, Runner] = {}
+        self._servers: dict[Hashable, McpServer] = {}
+        self._folders: dict[Path, Folder] = {}
+
+    @staticmethod
+    def of(runtime: "Runtime", root: Path) -> "Runners":
+        runners: Runners = runtime.shared(("tool runners", root), partial(Runners, root))
+        return runners
+
+    def module(self, path: Path, *, raw: bool = False) -> Runner:
+        """With `raw`, what a Python function returns is given as it is, JSON or not."""
+        if (runner := self._modules.get((path, raw))) is None:
+            runner = self._modules[path, raw] = self._module(path, raw)
+        return runner
+
+    def server(self, name: str, settings: McpSettings) -> "McpServer":
+        from luma.vm.tools.servers import McpServer
+
+        key = name, encode_sorted(settings)
+        if (server := self._servers.get(key)) is None:
+            server = self._servers[key] = McpServer(name, settings, self._root)
+        return server
+
+    def given(self, functions: Mapping[str, Callable[..., Any]]) -> Runner:
+        return GivenFunctions(functions, self._threads)
+
+    async def release(self, runner: Runner) -> None:
+        """Close and forget a module's or a server's runner that is no longer wanted."""
+        self._modules = {key: kept for key, kept in self._modules.items() if kept is not runner}
+        self._servers = {key: kept for key, kept in self._servers.items() if kept is not runner}
+        await runner.close()
+
+    async def close(self) -> None:
+        runners = [*self._modules.values(), *self._servers.values()]
+        await asyncio.gather(*(runner.close() for runner in runners))
+        self._threads.close()
+        for folder in self._folders.values():
+            folder.package.discard()
+
+    def _module(self, path: Path, raw: bool) -> Runner:
+        path, label = self._locate(path)
+        if path.suffix == ".py":
+            if path.parent not in self._folders:
+                self._folders[path.parent] = Folder(path.parent, self._root)
+            return PythonModule(path, label, self._folders[path.parent], self._threads, raw)
+        from luma.vm.tools.child import ChildModule
+        from luma.vm.tools.node import launch_node
+
+        return ChildModule(path, label, partial(launch_node, path, label, self._root))
+
+    def _locate(self, path: Path) -> tuple[Path, str]:
+        """The whole path, and what messages call it."""
+        path = Path(os.path.abspath(self._root / path))
+        label = os.path.relpath(path, self._root)
+        if path.suffix != ".py" and path.suffix not in NODE_SUFFIXES:
+            raise LumaError(Code.TOOL_NOT_FOUND, f"{label} is not a .py, .js, .mjs or .ts file")
+        return path, label

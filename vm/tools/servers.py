@@ -1,0 +1,256 @@
+"""Tools on an MCP server, over stdio or streamable HTTP."""
+
+import asyncio
+import shutil
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.extras import needs_extra
+from luma.core.json_text import InvalidJson, parse
+from luma.core.settings import McpSettings
+from luma.vm.tools.crossing import NotJson, as_json
+from luma.vm.tools.lifeline import Lifeline
+from luma.vm.tools.runner import (
+    LOAD_SECONDS,
+    Arguments,
+    Context,
+    Function,
+    Unconfirmed,
+    misfit,
+    no_function,
+    not_json,
+    timed_out,
+)
+
+with needs_extra("mcp", "an MCP server"):
+    import httpx2
+    from mcp import Client, MCPError, StdioServerParameters
+    from mcp.client.stdio import stdio_client
+    from mcp.client.streamable_http import streamable_http_client
+    from mcp_types import (
+        INVALID_PARAMS,
+        INVALID_REQUEST,
+        METHOD_NOT_FOUND,
+        CallToolResult,
+        TextContent,
+        Tool,
+    )
+
+_T = TypeVar("_T")
+_NEVER_RAN = (INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND)
+
+
+class _Connection:
+    """A client, held open by a task of its own because it must be closed where it was opened."""
+
+    def __init__(self, settings: McpSettings, root: Path) -> None:
+        self.opened: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self.usable, self._requests = True, 0
+        self._done = asyncio.Event()
+        self.task = asyncio.create_task(self._hold(settings, root))
+
+    async def _hold(self, settings: McpSettings, root: Path) -> None:
+        try:
+            async with _transport(settings, root) as transport, Client(transport) as client:
+                self.opened.set_result(client)
+                await self._done.wait()
+        except Exception as error:
+            if not self.opened.done():
+                self.opened.set_exception(error)
+        finally:
+            self.usable = False
+
+    async def request(self, send: Callable[[Client], Awaitable[_T]]) -> _T:
+        self._requests += 1
+        try:
+            return await send(self.opened.result())
+        except Exception as error:
+            self.usable &= isinstance(error, MCPError) and error.code in _NEVER_RAN
+            raise
+        finally:
+            self._requests -= 1
+            if not self.usable and not self._requests:
+                self.close()
+
+    def close(self) -> None:
+        self.usable = False
+        self._done.set()
+        if not self.opened.done():
+            self.task.cancel()
+
+
+@asynccontextmanager
+async def _transport(settings: McpSettings, root: Path) -> AsyncIterator[Any]:
+    if not settings.command:
+        timeout = httpx2.Timeout(None, connect=30)
+        async with httpx2.AsyncClient(headers=settings.headers, timeout=timeout) as http:
+            yield streamable_http_client(
+                str(settings.url), http_client=http, max_sse_event_size=None
+            )
+        return
+    program = settings.command[0]
+    if not shutil.which(
+        root / program if "/" in program else program, path=settings.env.get("PATH")
+    ):
+        raise FileNotFoundError(f"there is no program `{program}`")
+    lifeline = Lifeline()
+    try:
+        shell, *rest = lifeline.command(settings.command)
+        server = StdioServerParameters(command=shell, args=rest, env=settings.env, cwd=root)
+        yield stdio_client(server, sys.__stderr__ or sys.stderr)
+    finally:
+        lifeline.cut()
+
+
+class McpServer:
+    """Connects on first use, and again after the connection has been lost."""
+
+    def __init__(self, name: str, settings: McpSettings, root: Path) -> None:
+        self.label, self._settings, self._root = f"the MCP server {name}", settings, root
+        self._connection: _Connection | None = None
+        self._open: set[_Connection] = set()
+        self._tools: dict[str, Tool] = {}
+        self._described: dict[str, Function] = {}
+        self._listed = False
+
+    def refresh(self) -> None:
+        self._listed = False
+
+    async def functions(self) -> Mapping[str, Function]:
+        if not self._listed:
+            was_open = self._connection is not None and self._connection.opened.done()
+            try:
+                tools = await self._list()
+            except LumaError:
+                if not was_open:
+                    raise
+                tools = await self._list()  # The server may have restarted since its last use.
+            self._listed = True
+            if tools != self._tools:
+                self._tools = tools
+                self._described = {
+                    name: Function(name, tool.description or "", tool.input_schema)
+                    for name, tool in tools.items()
+                }
+        return self._described
+
+    async def check(self, name: str, parameters: Sequence[str]) -> None:
+        if (function := (await self.functions()).get(name)) is None:
+            raise no_function(name, self.label, self._described)
+        schema = function.parameters
+        known = schema.get("properties") or {}
+        takes = f"it takes {', '.join(known) or 'no parameter'}"
+        if missing := [p for p in schema.get("required", ()) if p not in parameters]:
+            raise misfit(name, self.label, f"it requires `{missing[0]}`", takes)
+        closed = "properties" in schema and not schema.get("additionalProperties")
+        if closed and (unknown := [p for p in parameters if p not in known]):
+            raise misfit(name, self.label, f"it has no parameter `{unknown[0]}`", takes)
+
+    async def call(
+        self,
+        name: str,
+        arguments: Arguments,
+        ctx: Context,
+        timeout: float | None,
+        fits: Callable[[Any], bool] | None = None,
+    ) -> Any:
+        """For a contract, `fits` picks among the result's readings, and null means "left out"."""
+        assert isinstance(arguments, dict)
+        if name not in self._tools:
+            await self.functions()
+        if (tool := self._tools.get(name)) is None:
+            raise no_function(name, self.label, self._tools)
+        required = tool.input_schema.get("required", ())
+        given = {k: v for k, v in arguments.items() if v is not None or not fits or k in required}
+        connection = await self._connected()
+        try:
+            async with asyncio.timeout(timeout):
+                result = await connection.request(lambda client: client.call_tool(name, given))
+        except TimeoutError:
+            raise timed_out(name, timeout) from None
+        except Exception as error:
+            refused = isinstance(error, MCPError) and error.code in _NEVER_RAN
+            message = f"`{name}` failed on {self.label}: {_reason(error)}"
+            raise (LumaError if refused else Unconfirmed)(Code.TOOL_FAILED, message) from error
+        if result.is_error:
+            said = "\n".join(p.text for p in result.content if isinstance(p, TextContent))
+            raise LumaError(Code.TOOL_FAILED, f"`{name}` failed on {self.label}: {said}")
+        readings = list(_readings(result, tool))
+        try:
+            return as_json(next(filter(fits, readings), readings[0]) if fits else readings[0])
+        except NotJson as error:
+            raise not_json(name, str(error)) from None
+
+    async def close(self) -> None:
+        for connection in self._open:
+            connection.close()
+        await asyncio.gather(*(c.task for c in self._open), return_exceptions=True)
+
+    async def _connected(self) -> _Connection:
+        if self._connection is None or not self._connection.usable:
+            self._connection = made = _Connection(self._settings, self._root)
+            self._open.add(made)
+            made.task.add_done_callback(lambda _: self._open.discard(made))
+        connection = self._connection
+        try:
+            if not connection.opened.done():
+                await asyncio.wait([connection.opened], timeout=LOAD_SECONDS)
+            if not connection.opened.done():
+                raise TimeoutError(f"it gave no answer within {LOAD_SECONDS:g}s")
+            connection.opened.result()
+        except Exception as error:
+            connection.close()
+            message = f"{self.label} could not be reached: {_reason(error)}"
+            raise LumaError(Code.TOOL_FAILED, message) from error
+        return connection
+
+    async def _list(self) -> dict[str, Tool]:
+        connection = await self._connected()
+        try:
+            async with asyncio.timeout(LOAD_SECONDS):
+                return await connection.request(_all_pages)
+        except Exception as error:
+            message = f"{self.label} did not list its tools: {_reason(error)}"
+            raise LumaError(Code.TOOL_FAILED, message) from error
+
+
+async def _all_pages(client: Client) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    cursor, seen = None, set[str | None]()
+    while cursor not in seen:
+        seen.add(cursor)
+        page = await client.list_tools(cursor=cursor, cache_mode="refresh")
+        tools |= {tool.name: tool for tool in page.tools}
+        cursor = page.next_cursor
+    return tools
+
+
+def _readings(result: CallToolResult, tool: Tool) -> Iterator[Any]:
+    """What a result may mean, likeliest first: servers send JSON as text, and wrap bare values."""
+    if (structured := result.structured_content) is not None:
+        wraps = list((tool.output_schema or {}).get("properties", ())) == ["result"]
+        if wraps and isinstance(structured, dict) and "result" in structured:
+            yield structured["result"]
+        yield structured
+    texts = [part.text for part in result.content if isinstance(part, TextContent)]
+    if len(texts) < len(result.content):
+        yield [p.model_dump(mode="json", by_alias=True, exclude_none=True) for p in result.content]
+        return
+    if not texts:
+        yield None
+    with suppress(InvalidJson):
+        values = [parse(text) for text in texts]
+        yield from [values[0], values] if len(values) == 1 else [values]
+    yield "\n".join(texts)
+    yield texts
+
+
+def _reason(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

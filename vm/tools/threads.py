@@ -1,0 +1,81 @@
+"""Threads for blocking code: as many as there are calls, and none that holds up the exit."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from luma.vm.tools.printing import IN_TOOL, divert
+
+_IDLE_SECONDS = 60.0
+
+Outcome = tuple[Any, BaseException | None]
+"""What the code returned, and what it raised."""
+_Job = tuple[Callable[[], Any], contextvars.Context, asyncio.Future[Outcome | None]]
+
+
+class Threads:
+    """The thread that was idle last goes first, so calls made one at a time share one thread."""
+
+    def __init__(self) -> None:
+        self._idle: dict[SimpleQueue[_Job | None], None] = {}
+
+    async def run(self, work: Callable[[], Any], timeout: float | None) -> Outcome | None:
+        """Gives None if the time runs out. The thread cannot be stopped, and is left to finish."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Outcome | None] = loop.create_future()
+        divert()
+        timer = None if timeout is None else loop.call_later(timeout, _settle, future, None)
+        try:
+            self._inbox().put((work, contextvars.copy_context(), future))
+            return await future
+        finally:
+            if timer is not None:
+                timer.cancel()
+
+    def close(self) -> None:
+        with suppress(KeyError):
+            while True:
+                self._idle.popitem()[0].put(None)
+
+    def _inbox(self) -> SimpleQueue[_Job | None]:
+        try:
+            return self._idle.popitem()[0]
+        except KeyError:
+            inbox: SimpleQueue[_Job | None] = SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), name="tool", daemon=True).start()
+            return inbox
+
+    def _serve(self, inbox: SimpleQueue[_Job | None]) -> None:
+        while job := self._next(inbox):
+            work, context, future = job
+            outcome = context.run(_attempt, work)
+            self._idle[inbox] = None
+            try:
+                future.get_loop().call_soon_threadsafe(_settle, future, outcome)
+            except RuntimeError:
+                self.close()
+            del job, work, context, future, outcome
+
+    def _next(self, inbox: SimpleQueue[_Job | None]) -> _Job | None:
+        try:
+            return inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            taken = self._idle.pop(inbox, True)
+            return inbox.get() if taken else None
+
+
+def _attempt(work: Callable[[], Any]) -> Outcome:
+    IN_TOOL.set(True)
+    try:
+        return work(), None
+    except BaseException as error:
+        return None, error
+
+
+def _settle(future: asyncio.Future[Outcome | None], outcome: Outcome | None) -> None:
+    if not future.done():
+        future.set_result(outcome)
