@@ -23,7 +23,8 @@ class Fault(Exception):
     """A failed attempt, which its caller words as a LumaError once retrying is over.
 
     `wait` is the server's hint in seconds. `sent` is false if the server cannot have received the
-    request. The retry layer sets `attempts`, and `alone` if other requests kept succeeding.
+    request, and `stale` is true if a kept connection turned out to be closed. The retry layer sets
+    `attempts`, and `alone` if other requests kept succeeding.
     """
 
     def __init__(
@@ -34,10 +35,11 @@ class Fault(Exception):
         status: int = 0,
         wait: float | None = None,
         sent: bool = True,
+        stale: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind, self.message, self.status = kind, message, status
-        self.wait, self.sent = wait, sent
+        self.wait, self.sent, self.stale = wait, sent, stale
         self.attempts, self.alone = 1, False
 
 

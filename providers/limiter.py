@@ -1,0 +1,137 @@
+"""Decides when each request to one service may leave."""
+
+import asyncio
+from heapq import heappop, heappush
+from math import inf
+from sys import maxsize
+
+from luma.providers.faults import Fault
+from luma.providers.pace import Pace
+
+_FIRST_VOLLEY, _VOLLEY, _VOLLEY_SECONDS = 64, 32, 0.002
+"""A fan-out opens in volleys, so that an early refusal can hold back the rest."""
+_CATCH_UP_SECONDS = 0.005
+"""Timers are coarse: this much lateness is made up for."""
+
+
+class Limiter:
+    """Keeps the ceilings that the user set, and a pace that it learns from refusals.
+
+    Requests are numbered as they leave. The counters tell the retry layer how the others fare.
+    """
+
+    def __init__(
+        self,
+        max_concurrency: int | None = None,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
+    ) -> None:
+        self.in_flight = self.sent = self.successes = 0
+        self.newest_success = 0
+        """The highest number of a request that succeeded."""
+        self.sent_at_success = 0
+        """`sent`, when the latest success came."""
+        self.troubled = self.newest_troubled = 0
+        """How many requests have had a server's fault, and the highest first number of one."""
+        self.abandoned = 0
+        self._ceiling = max_concurrency or maxsize
+        self._window = min(_FIRST_VOLLEY, self._ceiling)
+        self._request_gap = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._token_gap = 60 / tokens_per_minute if tokens_per_minute else 0.0
+        self._pace: Pace | None = None
+        self._timed = bool(self._request_gap or self._token_gap)
+        self._request_due = self._token_due = -inf
+        self._queue: list[tuple[int, int, int, asyncio.Future[int]]] = []
+        self._arrivals = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def admit(self) -> int:
+        """The request's number if it may leave at once, else 0: then it must `wait`."""
+        if self._timed or self._queue or self.in_flight >= self._window:
+            return 0
+        self.in_flight += 1
+        self.sent += 1
+        return self.sent
+
+    async def wait(self, tokens: int, seniority: int) -> int:
+        """The request's number, when its turn comes. The lowest `seniority` goes first."""
+        turn: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._arrivals += 1
+        heappush(self._queue, (seniority, self._arrivals, tokens, turn))
+        self._release(held_back=False)
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if turn.done() and not turn.cancelled() and not turn.exception():
+                self.leave()
+            raise
+
+    def succeeded(self, number: int) -> None:
+        self.successes += 1
+        self.sent_at_success = self.sent
+        if number > self.newest_success:
+            self.newest_success = number
+        self.leave()
+
+    def leave(self) -> None:
+        self.in_flight -= 1
+        if self._queue:
+            self._release(held_back=False)
+
+    def refused(self, number: int, hint: float | None) -> None:
+        """Slow down, since the server answered this request with a 429."""
+        if self._pace is None:
+            self._pace, self._timed, self._window = Pace(self.sent), True, self._ceiling
+        if self._pace.refused(number, self.sent) and hint:
+            self._request_due = max(self._request_due, asyncio.get_running_loop().time() + hint)
+
+    def spent(self, tokens: int) -> None:
+        """Correct an estimate by this many tokens, up or down."""
+        self._token_due += tokens * self._token_gap
+        if self._queue and tokens < 0:
+            self._tick()
+
+    def abandon(self, fault: Fault) -> None:
+        """The service refuses everything: fail those that wait, rather than try each in turn."""
+        self.abandoned += 1
+        self._request_due = -inf
+        while self._queue:
+            if not (turn := heappop(self._queue)[3]).done():
+                turn.set_exception(Fault(fault.kind, fault.message, status=fault.status))
+
+    def _release(self, *, held_back: bool) -> None:
+        loop = asyncio.get_running_loop()
+        while self._queue:
+            *_, tokens, turn = self._queue[0]
+            if not turn.done():
+                now = loop.time()
+                delay = max(self._request_due, self._token_due) - now
+                if self.in_flight >= self._window:
+                    if self._window == self._ceiling:
+                        return
+                    delay = max(delay, _VOLLEY_SECONDS)
+                if delay > 0:
+                    self._timer = self._timer or loop.call_later(max(delay, 0.001), self._tick)
+                    return
+                self._charge(now - _CATCH_UP_SECONDS, tokens, held_back)
+                turn.set_result(self.sent)
+            heappop(self._queue)
+
+    def _charge(self, since: float, tokens: int, held_back: bool) -> None:
+        self.in_flight += 1
+        self.sent += 1
+        gap = self._request_gap
+        if self._pace and self._pace.rate * gap < 1:
+            if held_back or self._request_due > since:
+                self._pace.quicken()
+            gap = 1 / self._pace.rate
+        self._request_due = max(self._request_due, since) + gap
+        self._token_due = max(self._token_due, since) + tokens * self._token_gap
+
+    def _tick(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if self.in_flight + _VOLLEY > self._window or self._queue:
+            self._window = min(self._window + _VOLLEY, self._ceiling)
+        self._release(held_back=True)

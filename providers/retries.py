@@ -1,0 +1,124 @@
+"""The one layer that repeats a request after a passing fault."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from sys import maxsize
+from typing import TypeVar
+
+from luma.providers.faults import Fault, Kind
+from luma.providers.limiter import Limiter
+
+T = TypeVar("T")
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 8.0
+_LONGEST_HINT = 120.0
+"""A server that asks for a longer wait is left to a later run."""
+
+
+async def persist(
+    attempt: Callable[[], Awaitable[T]],
+    limiter: Limiter,
+    retries: int,
+    *,
+    tokens: int = 0,
+    patient: bool = False,
+) -> T:
+    """Call `attempt` in its turn, and again after each passing Fault; raise the last one.
+
+    While other requests get through, a 429 uses up no retry. With no `retries` at all, only a
+    `patient` request waits one out.
+    """
+    history: _History | None = None
+    while True:
+        number = limiter.admit() or await limiter.wait(
+            tokens, history.first if history else maxsize
+        )
+        successes = limiter.successes
+        try:
+            result = await attempt()
+        except Fault as fault:
+            if fault.kind is Kind.THROTTLED and (fault.wait or 0) <= _LONGEST_HINT:
+                limiter.refused(number, fault.wait)
+            limiter.leave()
+            history = history or _History(limiter, number, successes, retries, patient)
+            if not await history.waited_out(fault):
+                raise
+        except BaseException:
+            limiter.leave()
+            raise
+        else:
+            limiter.succeeded(number)
+            return result
+
+
+class _History:
+    """One request's failures, beside what the limiter saw of the others meanwhile."""
+
+    def __init__(
+        self, limiter: Limiter, number: int, successes: int, retries: int, patient: bool
+    ) -> None:
+        self.first = number
+        self._limiter, self._retries, self._patient = limiter, retries, patient or retries > 0
+        self._successes_at_start = self._successes = successes
+        self._sent_at_failure, self._troubled_before = limiter.sent, limiter.troubled
+        self._attempts = self._spent = 0
+        self._troubled = self._was_stale = False
+
+    async def waited_out(self, fault: Fault) -> bool:
+        """Wait until another attempt is due; false if there is to be none."""
+        limiter = self._limiter
+        self._attempts = fault.attempts = self._attempts + 1
+        if fault.kind in (Kind.PERMANENT, Kind.OVERSIZE):
+            return False
+        if fault.stale and not self._was_stale:
+            self._was_stale = True
+            return True
+        if fault.kind is not Kind.THROTTLED and not self._troubled:
+            self._troubled = True
+            limiter.troubled += 1
+            limiter.newest_troubled = max(limiter.newest_troubled, self.first)
+        delay = self._delay(fault)
+        if delay is None:
+            if fault.kind is Kind.THROTTLED:
+                limiter.abandon(fault)
+            elif fault.sent:
+                fault.alone = await self._is_alone(fault)
+            return False
+        abandoned = limiter.abandoned
+        await asyncio.sleep(delay)
+        return fault.kind is not Kind.THROTTLED or abandoned == limiter.abandoned
+
+    def _delay(self, fault: Fault) -> float | None:
+        from random import uniform
+
+        limiter, hint = self._limiter, fault.wait
+        others_pass = limiter.successes > self._successes or limiter.in_flight > 0
+        self._successes = limiter.successes
+        if hint and hint > _LONGEST_HINT:
+            return None
+        backoff = min(_FIRST_BACKOFF * 2 ** min(self._spent, 10), _LONGEST_BACKOFF)
+        backoff *= uniform(0.75, 1)
+        if fault.kind is Kind.THROTTLED and others_pass and self._patient:
+            return backoff if hint is None else hint
+        if self._spent >= self._retries:
+            return None
+        self._spent += 1
+        if hint is None:
+            return backoff
+        # Nothing gets through, so a short hint would only use up the retries sooner.
+        return max(hint, backoff) if fault.kind is Kind.THROTTLED else hint * uniform(1, 1.1)
+
+    async def _is_alone(self, fault: Fault) -> bool:
+        """Whether the service works for others. In doubt it is an outage, which loses no row."""
+        limiter = self._limiter
+        while True:
+            passed = limiter.successes - self._successes_at_start
+            failed = limiter.troubled - self._troubled_before
+            newcomers_fail = limiter.newest_troubled > limiter.sent_at_success
+            newcomers_pass = limiter.newest_success > self._sent_at_failure
+            few_fail = failed <= (passed if fault.status == 500 else 1)
+            if passed and not newcomers_fail and (newcomers_pass or few_fail):
+                return True
+            if not limiter.in_flight:
+                return False
+            await asyncio.sleep(0.02)
