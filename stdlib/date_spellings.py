@@ -16,7 +16,8 @@ _FLAGS = re.ASCII | re.IGNORECASE
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     r" ?(?P<half>[ap]\.?m\.?)?"
-    r" ?(?P<zone>(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(?::?(?P<minutes>[0-5]\d))?)?)"
+    r" ?(?P<zone>(?:z|utc|gmt)?"
+    r"(?:(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(?::?(?P<minutes>[0-5]\d))?)?)"
 )
 _TIME = re.compile(_CLOCK, _FLAGS)
 _MOMENT = re.compile(

@@ -1,0 +1,147 @@
+"""Reading and writing as effects, so that a run can journal, plan and replay them."""
+
+import asyncio
+import errno
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.effects import Access, Effect
+from luma.core.errors import LumaError
+from luma.core.host import Caller
+from luma.core.values import Attachment, Media
+from luma.stdlib.files.boundary import Boundary
+from luma.stdlib.files.rows import Batch, RowStream, collect, spool_rows
+from luma.stdlib.files.source import SourceFile
+
+
+class FileEffect(Effect):
+    """Something done to the file that a program calls `path`."""
+
+    kind, access = "file", Access.READ
+
+    def __init__(self, caller: Caller, name: str, path: str, detail: Any = None) -> None:
+        self.run, self.name, self.path, self.request = caller.run, name, path, [path, detail]
+
+    async def act(self, boundary: Boundary) -> Any:
+        raise NotImplementedError
+
+    async def perform(self) -> Any:
+        boundary = Boundary(self.run.root, self.run.state_dir)
+        try:
+            return await self.act(boundary)
+        except (OSError, UnicodeEncodeError) as error:
+            verb = "read" if self.access is Access.READ else "write"
+            raise LumaError(
+                Code.IO_ERROR,
+                f"{self.name} cannot {verb} {self.path}: {getattr(error, 'strerror', error)}",
+                help=f"paths start at the project root, {boundary.root}"
+                if isinstance(error, FileNotFoundError)
+                else "",
+                fatal=getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT),
+            ) from None
+
+    def source(self, boundary: Boundary, encoding: str | None = None) -> SourceFile:
+        return SourceFile(self.path, boundary.locate(self.path), self.run.limits, encoding)
+
+
+class Look(FileEffect):
+    """A question about the root's contents."""
+
+    def __init__(
+        self, caller: Caller, name: str, path: str, detail: Any, look: Callable[[Boundary], Any]
+    ) -> None:
+        super().__init__(caller, name, path, detail)
+        self._look = look
+
+    async def act(self, boundary: Boundary) -> Any:
+        return self._look(boundary)
+
+
+class ReadWhole(FileEffect):
+    def __init__(
+        self,
+        caller: Caller,
+        name: str,
+        path: str,
+        options: dict[str, Any] | None,
+        read: Callable[[SourceFile], Any],
+    ) -> None:
+        super().__init__(caller, name, path, options)
+        self._encoding, self._read = (options or {}).get("encoding"), read
+
+    async def act(self, boundary: Boundary) -> Any:
+        return self._read(self.source(boundary, self._encoding))
+
+
+class ReadMedia(ReadWhole):
+    result_type = t.MEDIA
+
+    def store(self, result: Media) -> Any:
+        return msgspec.to_builtins(result.parts[0])
+
+    def restore(self, stored: Any) -> Media:
+        return Media((msgspec.convert(stored, Attachment),))
+
+
+class ReadRows(FileEffect):
+    def __init__(
+        self,
+        caller: Caller,
+        name: str,
+        path: str,
+        options: dict[str, Any] | None,
+        row_type: t.Type,
+        batches: Callable[[SourceFile], Iterable[Batch]],
+    ) -> None:
+        super().__init__(caller, name, path, options)
+        self.encoding, self.batches = (options or {}).get("encoding"), batches
+        self.result_type, self.validator = t.ArrayType(row_type), self.run.validator(row_type)
+
+    async def act(self, boundary: Boundary) -> Any:
+        source = self.source(boundary, self.encoding)
+        source.check_size()
+        return await collect(self.path, self.batches(source), self.validator)
+
+    def restore(self, stored: Any) -> Any:
+        return self.run.validator(self.result_type).accept(stored, f"what was read of {self.path}")
+
+
+class StreamRows(ReadRows):
+    """Reads to the end before the first row is used, so that a fault of the file costs nothing."""
+
+    async def act(self, boundary: Boundary) -> RowStream:
+        batches = self.batches(self.source(boundary, self.encoding))
+        return self.restore(await spool_rows(batches, self.validator))
+
+    def store(self, result: RowStream) -> Any:
+        return result.spool
+
+    def restore(self, stored: Any) -> RowStream:
+        return RowStream(self.path, stored, self.validator)
+
+
+class Write(FileEffect):
+    access, result_type = Access.IDEMPOTENT, t.STRING
+
+    def __init__(
+        self, caller: Caller, name: str, path: str, detail: Any, write: Callable[[BinaryIO], Any]
+    ) -> None:
+        super().__init__(caller, name, path, detail)
+        self._write = write
+
+    async def act(self, boundary: Boundary) -> str:
+        return await asyncio.to_thread(self._replace, boundary.locate(self.path))
+
+    def _replace(self, target: Path) -> str:
+        from luma.core.atomic import replacing
+
+        if self.path.endswith("/") or (target.exists() and not target.is_file()):
+            raise OSError(errno.EISDIR, "it names a folder or a device, not a file")
+        with replacing(target) as file:
+            self._write(file)
+        return self.path

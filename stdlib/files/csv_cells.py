@@ -1,0 +1,301 @@
+"""Converts CSV cells by the type of their field, a column's batch at a time.
+
+Each kind reads any one cell with `read`, and may read a whole batch of plainly spelt cells much
+faster with `read_all`. A cell with two readings asks `Dialect.settle` what the whole file says.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+
+from luma.core import json_text
+from luma.core import types as t
+from luma.core.errors import LumaError
+from luma.core.host import Host
+from luma.core.values import MAX_INT, MIN_INT
+from luma.stdlib.date_spellings import ANY_ORDER, readings, time_of_day
+from luma.stdlib.files.csv_header import folded
+from luma.stdlib.files.csv_options import CsvOptions
+from luma.stdlib.files.number_spellings import Numeral, numeral
+
+Cells = Sequence[str]
+_EMPTY = 'if that stands for no value, pass it in {nulls: ["…"]}'
+
+
+class Unreadable(Exception):
+    """A cell is not of its field's type. The arguments are the cause and the help."""
+
+
+class Ambiguous(Exception):
+    """A cell has two readings that its file doesn't settle. The arguments are as above."""
+
+
+class Dialect(Struct, frozen=True):
+    """`settle` takes the name of an option and gives the value that the file's other cells show."""
+
+    options: CsvOptions
+    delimiter: str
+    settle: Callable[[str], set[str]]
+
+
+class Kind:
+    """Text, which is taken as it is; the base of the other kinds."""
+
+    def read(self, cell: str) -> Any:
+        return cell
+
+    def read_all(self, cells: Cells) -> Sequence[Any] | None:
+        return None
+
+    def evidence(self, cells: Cells) -> Iterable[tuple[str, str]]:
+        """Each option, with its value, that these cells leave no doubt about."""
+        return ()
+
+
+class Choice(Kind):
+    """A bool or an enum, whatever its letter case."""
+
+    def __init__(self, meanings: dict[str, Any], wanted: str) -> None:
+        self._meanings, self._wanted = meanings, wanted
+        self._alike: dict[str, list[Any]] = {}
+        for spelling, meaning in meanings.items():
+            self._alike.setdefault(folded(spelling), []).append(meaning)
+
+    def read(self, cell: str) -> Any:
+        if cell in self._meanings:
+            return self._meanings[cell]
+        alike = self._alike.get(folded(cell), ())
+        if len(alike) != 1 or not (cell[0].isalpha() and cell[-1].isalnum()):
+            raise Unreadable(f"is not {self._wanted}", "")
+        return alike[0]
+
+
+_TRUTHS = Choice(
+    dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "ja", "vrai", "oui", "verdadero"], True)
+    | dict.fromkeys(
+        ["false", "f", "no", "n", "0", "falsch", "nein", "faux", "non", "falso"], False
+    ),
+    "true or false",
+)
+
+
+class Number(Kind):
+    _NOT_PLAIN = re.compile(r"[^0-9.,\n-]")
+    _DOUBTFUL = re.compile(r"[.,]\d{3}$", re.MULTILINE)
+    _SHAPE = str.maketrans("23456789", "11111111")
+
+    def __init__(self, dialect: Dialect, whole: bool) -> None:
+        self._dialect, self._whole = dialect, whole
+        self._currency = ""
+
+    def _mark(self) -> str | None:
+        """The decimal mark of a cell that could have either, or None if the file doesn't say.
+
+        It is empty where the only sign is the comma as delimiter, which settles `1.234` as the
+        plain number that programs write, but not `"1,234"`.
+        """
+        shown = self._dialect.settle("decimal")
+        if not shown and self._whole:
+            shown = self._dialect.settle("decimal of ints")
+        if not shown and self._dialect.delimiter == ",":
+            return ""
+        return next(iter(shown)) if len(shown) == 1 else None
+
+    def read_all(self, cells: Cells) -> Sequence[Any] | None:
+        joined = "\n".join(cells)
+        if self._NOT_PLAIN.search(joined) or joined.count("\n") >= len(cells):
+            return None
+        marks = [mark for mark in ".," if mark in joined]
+        if marks and (self._whole or len(marks) == 2 or not self._is_decimal(marks[0], joined)):
+            return None
+        if marks == [","]:
+            cells = joined.replace(",", ".").split("\n")
+        convert = int if self._whole else float
+        with suppress(ValueError, OverflowError):
+            values = [convert(cell) if cell else None for cell in cells]
+            if math.isfinite(sum(filter(None, values))):
+                return values
+        return None
+
+    def _is_decimal(self, mark: str, joined: str) -> bool:
+        if given := self._dialect.options.decimal:
+            return mark == given
+        if not self._DOUBTFUL.search(joined):
+            return True
+        return self._mark() in ((".", "") if mark == "." else (",",))
+
+    def read(self, cell: str) -> Any:
+        found = numeral(cell)
+        number = self._reading(cell, found)
+        if found.currency and found.currency != (self._currency or found.currency):
+            raise Unreadable(f"is in another currency than the {self._currency} above it", "")
+        self._currency = self._currency or found.currency
+        if not self._whole:
+            if not math.isfinite(value := float(number)):
+                raise Unreadable("is too large for a float", "")
+            return value
+        if not MIN_INT <= number <= MAX_INT:
+            raise Unreadable("does not fit in a 64-bit int", "read it as a string")
+        if number % 1:
+            raise Unreadable("is not a whole number", "")
+        if found.scientific and number.adjusted() >= max(11, len(number.as_tuple().digits)):
+            raise Unreadable(
+                "is a long number whose last digits a spreadsheet has rounded away",
+                "export the column again, formatted as text",
+            )
+        return int(number)
+
+    def _reading(self, cell: str, found: Numeral) -> Decimal:
+        given = self._dialect.options.decimal
+        if not found.readings:
+            raise Unreadable("is not a number", "" if re.search(r"\d", cell) else _EMPTY)
+        if given:
+            if given not in found.readings:
+                raise Unreadable(f'is not a number with "{given}" as its decimal mark', "")
+            return found.readings[given]
+        if len(values := set(found.readings.values())) == 1:
+            return values.pop()
+        mark = self._mark()
+        if mark == "" and "." in cell:
+            mark = "."
+        if mark:
+            return found.readings[mark]
+        raise Ambiguous(
+            "has two readings, as its mark may be a decimal mark or separate thousands",
+            'name the decimal mark, with {decimal: "."} or {decimal: ","}',
+        )
+
+    def evidence(self, cells: Cells) -> Iterable[tuple[str, str]]:
+        usual = "," if self._dialect.delimiter == ";" else "."
+        for shape in set("\0".join(cells).translate(self._SHAPE).split("\0")):
+            found = numeral(shape.strip()).readings if "." in shape or "," in shape else {}
+            if len(found) == 1:
+                yield "decimal", next(iter(found))
+            elif self._whole and [mark for mark in found if _is_whole(found[mark])] == [usual]:
+                yield "decimal of ints", usual
+
+
+def _is_whole(number: Decimal) -> bool:
+    return number == number.to_integral_value()
+
+
+class Moment(Kind):
+    """A string with the format `date` or `date-time`."""
+
+    _DAYS = re.compile(r"(?:(?:\d{4}-\d\d-\d\d)?,)*", re.ASCII)
+    _MOMENTS = re.compile(r"(?:(?:\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z)?,)*", re.ASCII)
+    _MIDNIGHT = re.compile(r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:?(00)?)?$| 12:00(:00)? AM$")
+
+    def __init__(self, dialect: Dialect, timed: bool) -> None:
+        self._dialect, self._timed = dialect, timed
+
+    def read_all(self, cells: Cells) -> Sequence[Any] | None:
+        if (self._MOMENTS if self._timed else self._DAYS).fullmatch(",".join(cells) + ","):
+            return [cell or None for cell in cells]
+        return None
+
+    def read(self, cell: str) -> Any:
+        order = self._dialect.options.dates
+        found = readings(cell if self._timed else self._MIDNIGHT.sub("", cell), order)
+        if not found:
+            if re.fullmatch(r"\d{5}([.,]\d+)?", cell):
+                advice = "format the column as dates, and export it again"
+                raise Unreadable("is a spreadsheet's serial number, not a date", advice)
+            raise Unreadable(
+                f"is not a date in the order {order}" if order else "is not a date",
+                "write it as 2026-12-31; a two-digit year from 40 to 68 needs its century",
+            )
+        if len(set(found.values())) > 1:
+            shown = self._dialect.settle("dates")
+            if len(shown) != 1 or not shown <= set(found):
+                choices = " or ".join(f'{{dates: "{order}"}}' for order in found)
+                raise Ambiguous("could be more than one date", f"name the order, with {choices}")
+            found = {order: found[order] for order in shown}
+        moment = next(iter(found.values()))
+        if "T" in moment and not self._timed:
+            raise Unreadable("has a time of day", 'declare the field @format("date-time")')
+        return moment if "T" in moment or not self._timed else f"{moment}T00:00:00Z"
+
+    def evidence(self, cells: Cells) -> Iterable[tuple[str, str]]:
+        for cell in () if self.read_all(cells) else set(cells):
+            if len(found := readings(cell)) == 1 and ANY_ORDER not in found:
+                yield "dates", next(iter(found))
+
+
+class Time(Kind):
+    def read(self, cell: str) -> Any:
+        if not (time := time_of_day(cell)):
+            raise Unreadable("is not a time of day", "")
+        return time
+
+
+class Json(Kind):
+    """An array or an object, written as JSON. For `json`, what is not JSON is a string."""
+
+    def __init__(self, host: Host, or_text: bool) -> None:
+        self._limits, self._or_text = host.limits, or_text
+
+    def read(self, cell: str) -> Any:
+        try:
+            return json_text.parse(cell, self._limits)
+        except LumaError as error:
+            raise Unreadable("is nested too deeply", error.help) from None
+        except json_text.InvalidJson:
+            if self._or_text:
+                return cell
+            raise Unreadable("is not JSON", "read it as a string, and split that") from None
+
+
+class Either(Kind):
+    """A union: the first member that takes the cell, with plain text tried last."""
+
+    def __init__(self, members: list[tuple[Kind, Callable[[Any], bool]]]) -> None:
+        self._members = sorted(members, key=lambda member: type(member[0]) is Kind)
+
+    def read(self, cell: str) -> Any:
+        for kind, fits in self._members:
+            with suppress(Unreadable):
+                if fits(value := kind.read(cell)):
+                    return value
+        raise Unreadable("is of none of its field's types", "")
+
+    def evidence(self, cells: Cells) -> Iterable[tuple[str, str]]:
+        return [shown for kind, _ in self._members for shown in kind.evidence(cells)]
+
+
+def kind_for(type_: t.Type, host: Host, dialect: Dialect, format_: object = None) -> Kind:
+    match type_:
+        case t.NamedType(name):
+            return kind_for(host.schemas[name], host, dialect, format_)
+        case t.RuledType(base, rules):
+            formats = [rule.argument for rule in rules if rule.kind == "format" and not rule.warn]
+            return kind_for(base, host, dialect, formats[0] if formats else format_)
+        case t.UnionType(members):
+            members = tuple(member for member in members if member != t.NULL)
+            kinds = [kind_for(member, host, dialect, format_) for member in members]
+            if len(kinds) == 1:
+                return kinds[0]
+            return Either([(k, _test(host, m)) for k, m in zip(kinds, members, strict=True)])
+        case t.EnumType(values):
+            return Choice({v: v for v in values}, f"one of {t.spell(type_).removeprefix('enum')}")
+        case t.ScalarType("bool"):
+            return _TRUTHS
+        case t.ScalarType("int" | "float" as name):
+            return Number(dialect, whole=name == "int")
+        case t.ScalarType("string") if format_ in ("date", "date-time"):
+            return Moment(dialect, timed=format_ == "date-time")
+        case t.ScalarType("string") if format_ == "time":
+            return Time()
+        case t.ScalarType("string") | t.EmbeddedType():
+            return Kind()
+    return Json(host, or_text=type_ == t.JSON)
+
+
+def _test(host: Host, type_: t.Type) -> Callable[[Any], bool]:
+    validator = host.validator(type_)
+    return lambda value: not validator.examine(value).errors

@@ -1,0 +1,157 @@
+"""Finds a CSV file's header and delimiter, with the row's type as the guide."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import Struct, structs
+
+from luma.core import types as t
+from luma.core.errors import LumaError
+from luma.core.values import preview
+from luma.stdlib.arguments import refuse
+from luma.stdlib.files.csv_options import DELIMITERS, FORMULA, CsvOptions
+from luma.stdlib.files.source import SourceFile
+
+HEADER_LINES = 1000
+"""How far down a file its header is looked for."""
+_IGNORED = re.compile(r"[\s_\-\ufeff\u200b]+")
+_SEPARATOR_LINE = re.compile(r"sep=(.)\s*", re.IGNORECASE)
+
+
+class Header(Struct, frozen=True):
+    """`line` and `end` are its first and last lines; `fields` go by the position of the column."""
+
+    line: int
+    end: int
+    delimiter: str
+    names: list[str]
+    fields: dict[int, t.Field] = {}
+
+
+def folded(name: str) -> str:
+    """A name without what people vary in it."""
+    return _IGNORED.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_header(
+    source: SourceFile, row_type: t.Type, schemas: t.Schemas, options: CsvOptions
+) -> Header:
+    lines = list(islice(source.lines(), HEADER_LINES))
+    delimiters = options.delimiter or DELIMITERS
+    if lines and (told := _SEPARATOR_LINE.fullmatch(lines[0])) and told[1] not in '"\r':
+        lines[0], delimiters = "\n", options.delimiter or told[1]
+    if lines and "\0" in lines[0]:
+        advice = 'a workbook must be saved as CSV; UTF-16 needs {encoding: "utf-16"}'
+        raise source.error(1, "it has NUL characters, so it is not CSV in this encoding", advice)
+    candidates = [found for mark in delimiters for found in _records(lines, mark, options)]
+    if not candidates:
+        raise source.error(None, "the file is empty, without even a header")
+    shape = t.bare(row_type, schemas)
+    if isinstance(shape, t.MapType) or shape == t.JSON:
+        value = shape.value if isinstance(shape, t.MapType) else t.UnionType((t.STRING, t.NULL))
+        header = min(candidates, key=lambda found: (found.line, -len(found.names)))
+        return _with_fields(source, header, [t.Field(name, value) for name in header.names if name])
+    fields, required = _fields(row_type, schemas)
+    spellings = {f.name: {folded(name) for name in (f.name, *f.aliases)} for f in fields}
+    best: tuple[tuple[bool, int, int, int], Header, set[str]] | None = None
+    for header in sorted(candidates, key=lambda found: found.line):
+        if best and best[0][0] and header.line > best[1].line:
+            break
+        present = set(map(folded, filter(None, header.names)))
+        named = {name for name, accepted in spellings.items() if accepted & present}
+        score = (bool(named) and named >= required, len(named), -header.line, len(header.names))
+        if best is None or score > best[0]:
+            best = score, header, named
+    assert best
+    (complete, *_), header, named = best
+    if not complete:
+        missing = [f.name for f in fields if f.name in (required or set(spellings)) - named]
+        raise _no_header(source, header, missing, bool(named))
+    return _with_fields(source, header, fields)
+
+
+def _records(lines: list[str], delimiter: str, options: CsvOptions) -> Iterator[Header]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    line = 1
+    with suppress(csv.Error):
+        for cells in reader:
+            names = [cell.strip() for cell in cells]
+            if not options.raw:
+                names = [n[1:] if n[:1] == "'" and FORMULA.match(n) else n for n in names]
+            if any(name.strip(DELIMITERS) for name in names):
+                yield Header(line, reader.line_num, delimiter, names)
+            line = reader.line_num + 1
+
+
+def _fields(row_type: t.Type, schemas: t.Schemas) -> tuple[list[t.Field], set[str]]:
+    """The fields that a row may have, and the names of those that every row needs."""
+    match t.bare(row_type, schemas):
+        case t.ObjectType(own):
+            needed = {f.name for f in own if not (f.default or t.is_nullable(f.type, schemas))}
+            return list(own), needed
+        case t.UnionType(members) | t.TaggedType(_, members):
+            each = [_fields(member, schemas) for member in members]
+            merged: dict[str, t.Field] = {}
+            for field in (field for fields, _ in each for field in fields):
+                known = merged.setdefault(field.name, field)
+                merged[field.name] = t.Field(
+                    field.name,
+                    known.type
+                    if known.type == field.type
+                    else t.UnionType((known.type, field.type)),
+                    aliases=known.aliases + field.aliases,
+                    sensitive=known.sensitive or field.sensitive,
+                )
+            return list(merged.values()), set.intersection(*(needed for _, needed in each))
+    raise refuse(
+        "io.readCsv",
+        f"a row cannot be of type {t.spell(row_type)}",
+        help="give the schema of one row, with a field for each column",
+    )
+
+
+def _with_fields(source: SourceFile, header: Header, fields: list[t.Field]) -> Header:
+    """Give each field its column. A name spelt exactly wins over one that is merely alike."""
+    exact = {name for field in fields for name in (field.name, *field.aliases)}
+    positions: dict[tuple[bool, str], list[int]] = {}
+    for position, name in enumerate(header.names):
+        if name:
+            key = (True, name) if name in exact else (False, folded(name))
+            positions.setdefault(key, []).append(position)
+    chosen: dict[int, t.Field] = {}
+    for field in fields:
+        names = (field.name, *field.aliases)
+        found = (
+            positions.get((True, field.name))
+            or sorted({at for name in names for at in positions.get((True, name), ())})
+            or sorted({at for name in names for at in positions.get((False, folded(name)), ())})
+        )
+        if len(found) > 1:
+            both = " and ".join(f"{at + 1} ({preview(header.names[at])})" for at in found[:2])
+            cause = f"columns {both} could both be `{field.name}`"
+            raise source.error(header.line, cause, "rename or remove one of them")
+        if found and (rival := chosen.setdefault(found[0], field)) is not field:
+            name = preview(header.names[found[0]])
+            cause = f"the column {name} could be `{rival.name}` or `{field.name}`"
+            raise source.error(header.line, cause, "spell the heading exactly as its field")
+    return structs.replace(header, fields=chosen)
+
+
+def _no_header(source: SourceFile, nearest: Header, missing: list[str], near: bool) -> LumaError:
+    wanted = ", ".join(f"`{name}`" for name in missing)
+    if near:
+        return source.error(
+            nearest.line,
+            f"the header has no column for {wanted}; it has {preview(nearest.names, 300)}",
+            help='give the field its heading with @alias("…"), or make it optional with `?`',
+        )
+    return source.error(
+        None,
+        f"no line is a header that names {wanted}",
+        help=f"it must be in the first {HEADER_LINES:,} lines; give a field its heading with"
+        ' @alias("…"), or an unusual separator with {delimiter: "…"}',
+    )

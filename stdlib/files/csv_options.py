@@ -1,0 +1,32 @@
+"""What reading and writing CSV share: the options, and the guard against formulas."""
+
+import re
+
+from msgspec import Struct
+
+from luma.core.values import preview
+from luma.stdlib.arguments import refuse
+
+DELIMITERS = ",;\t|"
+FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])")
+"""Matches text that a spreadsheet would run, and text that would pass for it once guarded."""
+
+
+class CsvOptions(Struct, frozen=True):
+    delimiter: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    encoding: str | None = None
+    nulls: list[str] | None = None
+    totals: str | None = None
+    columns: list[str] | None = None
+    raw: bool | None = None
+
+    def check(self, function: str) -> None:
+        mark = self.delimiter
+        if mark is not None and (len(mark) != 1 or mark in '"\r\n' or mark.isalnum()):
+            raise refuse(
+                function,
+                f"{preview(mark)} cannot be the `delimiter`",
+                help='it is one character, such as ";" or "\\t"',
+            )

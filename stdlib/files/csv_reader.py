@@ -1,0 +1,239 @@
+"""Reads a CSV file in batches of rows.
+
+The header decides the delimiter and which column is which field. Most files are then read once.
+At the first cell or row that has two readings, a survey reads the whole file for what settles it.
+"""
+
+import csv
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice, tee
+from typing import Any
+
+from msgspec import Struct
+
+from luma.core.host import Host
+from luma.core.types import Type
+from luma.core.values import preview
+from luma.stdlib.files.csv_cells import Ambiguous, Dialect, Kind, Number, Unreadable, kind_for
+from luma.stdlib.files.csv_header import find_header
+from luma.stdlib.files.csv_options import FORMULA, CsvOptions
+from luma.stdlib.files.rows import BATCH_ROWS, Batch, Fault
+from luma.stdlib.files.source import SourceFile
+
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt(summe)?|totale|totaal) ?:?", re.I)
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
+"""How exports keep a spreadsheet from taking `01067` for a number."""
+
+csv.field_size_limit(2**31 - 1)  # Its default refuses a cell of over 128 KB.
+
+
+class Records(Struct):
+    """Rows of cells that are not blank, with the line on which each starts.
+
+    `text` has the lines that they were split from, the first of which is line number `start`.
+    """
+
+    rows: list[list[str]]
+    lines: list[int]
+    text: list[str]
+    start: int
+
+    def quotes(self, index: int, cell: str) -> bool:
+        """Whether the row at `index` has this cell in quotes."""
+        end = self.lines[index + 1] - self.start if index + 1 < len(self.lines) else None
+        written = "".join(self.text[self.lines[index] - self.start : end])
+        return '"' + cell.replace('"', '""') + '"' in written
+
+
+class Survey(Struct):
+    """What the cells of each column show about each option, and the width of the shortest row."""
+
+    shown: dict[str, dict[int, set[str]]]
+    narrowest: float
+
+
+class CsvReader:
+    def __init__(self, source: SourceFile, row_type: Type, host: Host, options: CsvOptions) -> None:
+        self.source, self.options = source, options
+        self.header = find_header(source, row_type, host.schemas, options)
+        self.kinds = {
+            at: kind_for(
+                field.type, host, Dialect(options, self.header.delimiter, partial(self._settle, at))
+            )
+            for at, field in self.header.fields.items()
+        }
+        self._nulls = frozenset(options.nulls or ())
+        self._sums = {at: 0.0 for at, kind in self.kinds.items() if isinstance(kind, Number)}
+
+    def __iter__(self) -> Iterator[Batch]:
+        batch = None
+        for records in self._records():
+            if batch:
+                yield batch
+            batch, last = self._batch(records), records.rows[-1]
+        if batch:
+            self._mind_totals(batch, last)
+            yield batch
+
+    def _records(self) -> Iterator[Records]:
+        header = self.header
+        lines, copy = tee(islice(self.source.lines(), header.end, None))
+        reader = csv.reader(
+            lines, delimiter=header.delimiter, skipinitialspace=header.delimiter != " ", strict=True
+        )
+        first = line = header.end + 1
+        while True:
+            rows, starts, start = [], [], line
+            try:
+                for row in islice(reader, BATCH_ROWS):
+                    if any(row) and (len(row) > 1 or len(header.names) == 1 or row[0].strip()):
+                        rows.append(row)
+                        starts.append(line)
+                    line = first + reader.line_num
+            except csv.Error as error:
+                unclosed = "end of data" in str(error)
+                raise self.source.error(
+                    line,
+                    "a quote is never closed"
+                    if unclosed
+                    else "a cell goes on after its last quote",
+                    help='a cell that starts with " ends with one, and doubles any inside it',
+                ) from None
+            if line == start:
+                return
+            text = list(islice(copy, line - start))
+            if rows:
+                yield Records(rows, starts, text, start)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        survey = Survey(defaultdict(lambda: defaultdict(set)), math.inf)
+        for records in self._records():
+            survey.narrowest = min(survey.narrowest, *map(len, records.rows))
+            for at, kind in self.kinds.items():
+                if type(kind).evidence is not Kind.evidence:
+                    cells = [row[at] for row in records.rows if len(row) > at]
+                    for option, value in kind.evidence(cells):
+                        survey.shown[option][at].add(value)
+        return survey
+
+    def _settle(self, at: int, option: str) -> set[str]:
+        """What this column shows about `option`, or else what the others do."""
+        columns = self._survey.shown[option]
+        return columns.get(at) or set().union(*columns.values())
+
+    def _batch(self, records: Records) -> Batch:
+        names, rows = self.header.names, records.rows
+        faults: dict[int, Fault] = {}
+        if set(map(len, rows)) != {len(names)}:
+            rows = [self._fitted(row, index, faults) for index, row in enumerate(rows)]
+        cells = list(zip(*rows, strict=True))
+        columns = [self._column(at, cells[at], records, faults) for at in self.kinds]
+        keys = [field.name for field in self.header.fields.values()]
+        values = [dict(zip(keys, row)) for row in zip(*columns)]  # noqa: B905 (a third faster)
+        return Batch(records.lines, values, faults, lambda index: self._raw(records.rows[index]))
+
+    def _raw(self, row: list[str]) -> dict[str, str]:
+        """A row's text under its headings; a cell without one of its own goes by its number."""
+        raw: dict[str, str] = {}
+        for at, cell in enumerate(row):
+            name = self.header.names[at] if at < len(self.header.names) else ""
+            raw[name if name and name not in raw else f"column {at + 1}"] = cell
+        return raw
+
+    def _fitted(self, row: list[str], index: int, faults: dict[int, Fault]) -> list[str]:
+        """`row` at the header's width. Only a delimiter that ends every row is not a fault."""
+        width = len(self.header.names)
+        if len(row) > width and (any(row[width:]) or len(row) > self._survey.narrowest):
+            faults[index] = Fault(
+                f" has {len(row)} cells, but the header has {width}",
+                f"put quotes around a cell that holds {preview(self.header.delimiter)}"
+                + (', or name the true separator, as in {delimiter: ";"}' * (width == 1)),
+            )
+            return [""] * width
+        return row[:width] + [""] * (width - len(row))
+
+    def _column(
+        self, at: int, cells: Sequence[str], records: Records, faults: dict[int, Fault]
+    ) -> Sequence[Any]:
+        kind = self.kinds[at]
+        if self._nulls:
+            cells = ["" if cell.strip() in self._nulls else cell for cell in cells]
+        if type(kind) is Kind:
+            return self._texts(cells, records)
+        values = kind.read_all(cells)
+        if values is None:
+            values = self._read_each(at, cells, records, faults)
+        if at in self._sums:
+            self._sums[at] += sum(filter(None, values))
+        return values
+
+    def _texts(self, cells: Sequence[str], records: Records) -> Sequence[str | None]:
+        joined = "\n" + "\n".join(cells)
+        if "\n'" in joined or '\n="' in joined or list(map(str.strip, cells)) != list(cells):
+            cells = [
+                self._unguarded(
+                    cell if cell == (bare := cell.strip()) or records.quotes(i, cell) else bare
+                )
+                for i, cell in enumerate(cells)
+            ]
+        return cells if all(cells) else [cell or None for cell in cells]
+
+    def _unguarded(self, cell: str) -> str:
+        if self.options.raw:
+            return cell
+        if cell[:1] == "'" and FORMULA.match(cell):
+            return cell[1:]
+        return text[1] if cell[:1] == "=" and (text := _TEXT_FORMULA.fullmatch(cell)) else cell
+
+    def _read_each(
+        self, at: int, cells: Sequence[str], records: Records, faults: dict[int, Fault]
+    ) -> list[Any]:
+        """Read each different cell once. One that cannot be read is null, and its row's fault."""
+        values: dict[str, Any] = dict.fromkeys(cells)
+        bad = {}
+        for cell in values:
+            try:
+                if text := self._unguarded(cell.strip()):
+                    values[cell] = self.kinds[at].read(text)
+            except Unreadable as error:
+                bad[cell] = Fault(f", {self._describe(at, cell)} {error.args[0]}", error.args[1])
+            except Ambiguous as error:
+                cause, advice = error.args
+                line = records.lines[cells.index(cell)]
+                raise self.source.error(
+                    line, f"{self._describe(at, cell)} {cause}", advice
+                ) from None
+        for index, cell in enumerate(cells if bad else ()):
+            if cell in bad:
+                known, fault = faults.get(index), bad[cell]
+                both = known and Fault(f"{known.message};{fault.message[1:]}", known.help)
+                faults[index] = both or fault
+        return [values[cell] for cell in cells]
+
+    def _describe(self, at: int, cell: str) -> str:
+        field, heading = self.header.fields[at], self.header.names[at]
+        column = f"`{heading}`" if heading == field.name else f"{preview(heading)} (`{field.name}`)"
+        return f"column {column}: {'the cell' if field.sensitive else preview(cell)}"
+
+    def _mind_totals(self, batch: Batch, last: list[str]) -> None:
+        """A last row that is labelled as a total, and is one, must not pass for data."""
+        label = next(filter(None, last)).strip()
+        if self.options.totals == "keep" or not _TOTALS.fullmatch(label):
+            return
+        index = len(batch.rows) - 1
+        if self.options.totals == "skip":
+            batch.lines, batch.rows = batch.lines[:-1], batch.rows[:-1]
+            batch.faults.pop(index, None)
+            return
+        for at, total in self._sums.items():
+            own = batch.rows[index][self.header.fields[at].name]
+            if own and math.isclose(total, 2 * own, rel_tol=1e-3):
+                batch.faults[index] = Fault(
+                    " is a row of totals",
+                    'leave it out with {totals: "skip"}, or read it with {totals: "keep"}',
+                )

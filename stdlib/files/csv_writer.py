@@ -1,0 +1,62 @@
+"""Writes rows as CSV that a spreadsheet opens safely and `readCsv` reads back."""
+
+import re
+from collections.abc import Callable, Sequence
+from io import TextIOWrapper
+from typing import Any, BinaryIO
+
+from luma.core.spool import Spool
+from luma.core.values import kind_of, preview, to_text
+from luma.stdlib.arguments import refuse
+from luma.stdlib.files.csv_options import DELIMITERS, FORMULA, CsvOptions
+
+
+def write_csv(
+    file: BinaryIO, rows: list[Any] | Spool, declared: Sequence[str], options: CsvOptions
+) -> None:
+    """`declared` are the fields of the rows' type, which head a file that has no rows."""
+    keys: dict[str, Any] = {}
+    for index, row in enumerate(rows):
+        if type(row) is not dict:
+            raise refuse("io.writeCsv", f"row {index} is {kind_of(row)}, not an object")
+        keys |= row
+    columns = options.columns or list(keys or declared)
+    if unknown := [name for name in columns if keys and name not in (*keys, *declared)]:
+        raise refuse("io.writeCsv", f"no row has the column {preview(unknown[0])}")
+    delimiter, encoding = options.delimiter or ",", options.encoding or "utf-8"
+    cell = _cell_writer(delimiter, options)
+    try:
+        text = TextIOWrapper(file, encoding, newline="")
+    except (LookupError, ValueError):
+        raise refuse("io.writeCsv", f"{preview(encoding)} is not an encoding") from None
+    try:
+        if columns:
+            text.write(delimiter.join(map(cell, columns)) + "\n")
+            for row in rows:
+                text.write((delimiter.join([cell(row.get(c)) for c in columns]) or '""') + "\n")
+    except UnicodeError:
+        raise refuse("io.writeCsv", f"a row has text that {encoding} cannot hold") from None
+    finally:
+        text.detach()
+
+
+def _cell_writer(delimiter: str, options: CsvOptions) -> Callable[[Any], str]:
+    # Every usual delimiter is quoted, since a spreadsheet picks one by its user's language.
+    needs_quotes = re.compile(f'["\r\n{re.escape(DELIMITERS + delimiter)}]').search
+    guarded, decimal = not options.raw, options.decimal or "."
+
+    def cell(value: Any) -> str:
+        if type(value) is str:
+            text = "'" + value if guarded and FORMULA.match(value) else value
+        elif value is None:
+            return ""
+        elif type(value) is float:
+            text = repr(value).replace(".", decimal)
+            return f'"{text}"' if delimiter in text else text
+        else:
+            text = to_text(value)
+        if needs_quotes(text) or text != text.strip():
+            return '"' + text.replace('"', '""') + '"'
+        return text
+
+    return cell

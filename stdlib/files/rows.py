@@ -1,0 +1,88 @@
+"""Validates the rows that a reader finds, into an array or into a stream."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.host import Validator
+from luma.core.spool import Spool
+from luma.core.values import BadRow
+
+BATCH_ROWS = 500
+
+
+class Fault(Struct, frozen=True, array_like=True):
+    """Why a row could not be read. `message` goes on from the file's name and the line."""
+
+    message: str
+    help: str = ""
+
+
+class Batch(Struct):
+    """Rows not yet validated, each with its line. `faults` and `raw` go by position in `rows`."""
+
+    lines: Sequence[int]
+    rows: list[Any]
+    faults: dict[int, Fault]
+    raw: Callable[[int], Any]
+
+
+def _accept(validator: Validator, name: str, line: int, row: Any, fault: Fault | None) -> Any:
+    if fault:
+        message = f"{name} line {line}{fault.message}"
+        raise LumaError(Code.VALIDATION_FAILED, message, help=fault.help)
+    return validator.accept(row, f"{name} line {line}")
+
+
+async def collect(name: str, batches: Iterable[Batch], validator: Validator) -> list[Any]:
+    """All the rows; the first bad one is an error."""
+    valid: list[Any] = []
+    quick = validator.quick
+    for batch in batches:
+        values = [quick(row) for row in batch.rows]
+        if batch.faults or ... in values:
+            for index, (line, row) in enumerate(zip(batch.lines, batch.rows, strict=True)):
+                if values[index] is ... or index in batch.faults:
+                    values[index] = _accept(validator, name, line, row, batch.faults.get(index))
+        valid += values
+        await asyncio.sleep(0)  # Lets a time-out or a signal in.
+    return valid
+
+
+async def spool_rows(batches: Iterable[Batch], validator: Validator) -> Spool:
+    """The rows as `[line, row]`, or `[line, row, raw, fault]` for one that may prove bad."""
+    spool, quick = Spool(), validator.quick
+    for batch in batches:
+        for index, (line, row) in enumerate(zip(batch.lines, batch.rows, strict=True)):
+            if index in batch.faults or quick(row) is ...:
+                spool.append((line, row, batch.raw(index), batch.faults.get(index)))
+            else:
+                spool.append((line, row))
+        await asyncio.sleep(0)
+    return spool
+
+
+class RowStream:
+    """A file's valid rows and `BadRow`s. It reads a copy, so the file itself may change."""
+
+    def __init__(self, name: str, spool: Spool, validator: Validator) -> None:
+        self.spool, self._name, self._validator = spool, name, validator
+
+    def __len__(self) -> int:
+        return len(self.spool)
+
+    def __iter__(self) -> Iterator[Any]:
+        quick = self._validator.quick
+        for entry in self.spool:
+            value = quick(entry[1]) if len(entry) == 2 else ...
+            yield self._examined(*entry) if value is ... else value
+
+    def _examined(self, line: int, row: Any, raw: Any = ..., fault: list[str] | None = None) -> Any:
+        try:
+            return _accept(self._validator, self._name, line, row, Fault(*fault) if fault else None)
+        except LumaError as error:
+            return BadRow(error, row if raw is ... else raw)

@@ -1,0 +1,254 @@
+"""Files under the project root, and randomness. Every write is atomic, makes its folders and gives
+its path. [Files](files.md) has the rules for paths and for CSV."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from luma.core import types as t
+from luma.core.effects import Access, Action
+from luma.core.host import Caller
+from luma.core.spool import Spool
+from luma.core.values import encode
+from luma.stdlib.files import json_files, media
+from luma.stdlib.files.access import Look, ReadMedia, ReadRows, ReadWhole, StreamRows, Write
+from luma.stdlib.files.csv_options import CsvOptions
+from luma.stdlib.files.source import SourceFile
+from luma.stdlib.registry import function
+
+Options = dict[str, Any] | None
+Rows = list[Any] | Spool
+_READ, _WRITE = Access.READ, Access.IDEMPOTENT
+_JSONL = (
+    "(path: string) -> json[]",
+    "(path: string, type: type<T>, options?: {encoding?: string}) -> T[]",
+)
+_CSV_OPTIONS = 'delimiter?: string, decimal?: enum[".", ","], encoding?: string, raw?: bool'
+_CSV = (
+    f"(path: string, type: type<T>, options?: {{{_CSV_OPTIONS},"
+    ' dates?: enum["dmy", "mdy", "ymd"], nulls?: string[], totals?: enum["skip", "keep"]}) -> T[]'
+)
+
+
+@function(
+    "io.readText",
+    "(path: string, options?: {encoding?: string, raw?: bool}) -> string",
+    access=_READ,
+)
+async def read_text(caller: Caller, path: str, options: Options = None) -> Any:
+    """The file's text, without a byte order mark, and with CRLF as LF unless `raw` is set.
+
+    io.readText(io.writeText("notes/a.txt", "hello"))  // expect: "hello"
+    """
+
+    def read(source: SourceFile) -> str:
+        text = source.text()
+        return text if options and options.get("raw") else text.replace("\r\n", "\n")
+
+    return await caller.perform(ReadWhole(caller, "io.readText", path, options, read))
+
+
+@function("io.writeText", "(path: string, text: string) -> string", access=_WRITE)
+async def write_text(caller: Caller, path: str, text: str) -> Any:
+    """Writes the text as UTF-8.
+
+    io.writeText("out/report.md", "# Done")  // expect: "out/report.md"
+    """
+    return await caller.perform(
+        Write(caller, "io.writeText", path, text, lambda file: file.write(text.encode()))
+    )
+
+
+@function(
+    "io.readJson",
+    "(path: string) -> json",
+    "(path: string, type: type<T>, options?: {encoding?: string}) -> T",
+    access=_READ,
+)
+async def read_json(
+    caller: Caller, path: str, type_: t.Type = t.JSON, options: Options = None
+) -> Any:
+    """The one JSON value in the file, validated if a type is given.
+
+    schema Config { limit: int = 10 }
+    io.readJson(io.writeJson("config.json", {}), Config)  // expect: {"limit": 10}
+    """
+    effect = ReadWhole(caller, "io.readJson", path, options, json_files.read_json)
+    return caller.run.validator(type_).accept(await caller.perform(effect), path)
+
+
+@function("io.writeJson", "(path: string, value: json) -> string", access=_WRITE)
+async def write_json(caller: Caller, path: str, value: Any) -> Any:
+    """Writes the value as indented JSON.
+
+    io.readJson(io.writeJson("out.json", {total: 3}))  // expect: {"total": 3}
+    """
+    data = msgspec.json.format(encode(value), indent=2) + b"\n"
+    return await caller.perform(
+        Write(caller, "io.writeJson", path, data.decode(), lambda file: file.write(data))
+    )
+
+
+def _jsonl(
+    how: type[ReadRows], caller: Caller, path: str, type_: t.Type = t.JSON, options: Options = None
+) -> ReadRows:
+    objects = isinstance(t.bare(type_, caller.run.schemas), t.ObjectType | t.TaggedType | t.MapType)
+    return how(
+        caller, "io.readJsonl", path, options, type_, lambda s: json_files.read_jsonl(s, objects)
+    )
+
+
+@function("io.readJsonl", *_JSONL, access=_READ, lazy="io.streamJsonl")
+async def read_jsonl(caller: Caller, *arguments: Any) -> Any:
+    """The value on each line that is not blank. Directly under `parallel over`, the rows stream.
+
+    schema Row { n: int }
+    io.readJsonl(io.writeJsonl("rows.jsonl", [{n: 1}]), Row)  // expect: [{"n": 1}]
+    """
+    return await caller.perform(_jsonl(ReadRows, caller, *arguments))
+
+
+@function("io.streamJsonl", *_JSONL, access=_READ, hidden=True)
+async def stream_jsonl(caller: Caller, *arguments: Any) -> Any:
+    return await caller.perform(_jsonl(StreamRows, caller, *arguments))
+
+
+@function("io.writeJsonl", "(path: string, rows: json[]) -> string", access=_WRITE)
+async def write_jsonl(caller: Caller, path: str, rows: Rows) -> Any:
+    r"""Writes each row as compact JSON on a line of its own.
+
+    io.readText(io.writeJsonl("rows.jsonl", [1, 2]))  // expect: "1\n2\n"
+    """
+    return await caller.perform(
+        Write(caller, "io.writeJsonl", path, None, lambda file: json_files.write_jsonl(file, rows))
+    )
+
+
+def _csv(
+    how: type[ReadRows], caller: Caller, path: str, type_: t.Type, options: Options = None
+) -> ReadRows:
+    from luma.stdlib.files.csv_reader import CsvReader
+
+    chosen = msgspec.convert(options or {}, CsvOptions)
+    chosen.check("io.readCsv")
+    return how(
+        caller,
+        "io.readCsv",
+        path,
+        options,
+        type_,
+        lambda s: CsvReader(s, type_, caller.run, chosen),
+    )
+
+
+@function("io.readCsv", _CSV, access=_READ, lazy="io.streamCsv")
+async def read_csv(caller: Caller, *arguments: Any) -> Any:
+    r"""The rows, with the header, the delimiter and each cell's spelling worked out from the type.
+    Directly under `parallel over`, the rows stream.
+
+        schema Row { name: string, unit_price: float }
+        path = io.writeText("prices.csv", "Name;Unit Price\nTea;1.234,50\n")
+        io.readCsv(path, Row)  // expect: [{"name": "Tea", "unit_price": 1234.5}]
+    """
+    return await caller.perform(_csv(ReadRows, caller, *arguments))
+
+
+@function("io.streamCsv", _CSV, access=_READ, hidden=True)
+async def stream_csv(caller: Caller, *arguments: Any) -> Any:
+    return await caller.perform(_csv(StreamRows, caller, *arguments))
+
+
+@function(
+    "io.writeCsv",
+    "(type: static<T>, path: string, rows: T[],"
+    f" options?: {{{_CSV_OPTIONS}, columns?: string[]}}) -> string",
+    access=_WRITE,
+)
+async def write_csv(
+    caller: Caller, type_: t.Type, path: str, rows: Rows, options: Options = None
+) -> Any:
+    r"""Writes objects as rows under a header, with a column for each key or for each of `columns`.
+    Text that a spreadsheet would run as a formula gets a `'` before it, unless `raw` is set.
+
+        io.readText(io.writeCsv("out.csv", [{a: "=1+1", b: -2}]))  // expect: "a,b\n'=1+1,-2\n"
+    """
+    from luma.stdlib.files.csv_writer import write_csv
+
+    chosen = msgspec.convert(options or {}, CsvOptions)
+    chosen.check("io.writeCsv")
+    shape = t.bare(type_, caller.run.schemas)
+    fields = [field.name for field in shape.fields] if isinstance(shape, t.ObjectType) else []
+    return await caller.perform(
+        Write(caller, "io.writeCsv", path, None, lambda file: write_csv(file, rows, fields, chosen))
+    )
+
+
+@function("io.exists", "(path: string) -> bool", access=_READ)
+async def exists(caller: Caller, path: str) -> Any:
+    """Whether there is a file or a folder at the path.
+
+    io.exists("missing.txt")  // expect: false
+    """
+    return await caller.perform(
+        Look(caller, "io.exists", path, None, lambda edge: os.path.exists(edge.locate(path)))
+    )
+
+
+@function("io.listFiles", "(folder: string, pattern?: string) -> string[]", access=_READ)
+async def list_files(caller: Caller, folder: str, pattern: str = "*") -> Any:
+    """The folder's files that match the pattern, as paths from the root, in natural order. A
+    pattern has `*`, `?`, `[a-z]`, `{png,jpg}` and `**` for any folders, and ignores letter case.
+    A name that starts with a dot matches only a pattern that does.
+
+        for n in [10, 2] { io.writeText("pages/page{n}.txt", "") }
+        io.listFiles("pages", "*.txt")  // expect: ["pages/page2.txt", "pages/page10.txt"]
+    """
+    return await caller.perform(
+        Look(caller, "io.listFiles", folder, pattern, lambda edge: edge.list_files(folder, pattern))
+    )
+
+
+@function("io.image", "(path: string) -> media", access=_READ)
+async def image(caller: Caller, path: str) -> Any:
+    """A PNG, JPEG, GIF or WebP image, which is attached where a prompt interpolates it.
+
+    ask "What is the total on this receipt? {io.image("receipt.png")}" -> float
+    """
+    return await caller.perform(ReadMedia(caller, "io.image", path, None, media.read_image))
+
+
+@function("io.pdf", "(path: string) -> media", access=_READ)
+async def pdf(caller: Caller, path: str) -> Any:
+    """A PDF, which is attached where a prompt interpolates it.
+
+    ask "Summarise {io.pdf("contract.pdf")}" -> string
+    """
+    return await caller.perform(ReadMedia(caller, "io.pdf", path, None, media.read_pdf))
+
+
+@function("io.random", "() -> float", access=_READ)
+async def random(caller: Caller) -> Any:
+    """A random number from 0 up to 1. `--resume` gives what it gave the first time.
+
+    io.random() < 1  // expect: true
+    """
+
+    async def draw() -> float:
+        return (int.from_bytes(os.urandom(7)) >> 3) / 2**53
+
+    return await caller.perform(Action("clock", "io.random", _READ, None, draw, t.FLOAT))
+
+
+@function("io.uuid", "() -> string", access=_READ)
+async def uuid(caller: Caller) -> Any:
+    """A random UUID. `--resume` gives what it gave the first time.
+
+    len(io.uuid())  // expect: 36
+    """
+    from uuid import uuid4
+
+    async def draw() -> str:
+        return str(uuid4())
+
+    return await caller.perform(Action("clock", "io.uuid", _READ, None, draw, t.STRING))
