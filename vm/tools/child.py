@@ -26,7 +26,9 @@ from luma.vm.tools.runner import (
     LOAD_SECONDS,
     Arguments,
     Context,
+    Failure,
     Function,
+    Reply,
     Unconfirmed,
     misfit,
     no_function,
@@ -35,23 +37,6 @@ from luma.vm.tools.runner import (
     timed_out,
 )
 from luma.vm.tools.watch import Watched
-
-
-class Failure(Struct, omit_defaults=True):
-    """`kind` is `raised`, `died`, `missing`, `misfit`, `not_json`, or an error code."""
-
-    kind: str
-    message: str = ""
-    notes: list[str] = []
-    help: str = ""
-
-
-class Reply(Struct, omit_defaults=True):
-    """With no `id`, either the child's last words or, as `value`, a source file that it reads."""
-
-    id: int | None = None
-    value: Any = None
-    error: Failure | None = None
 
 
 class Launch(Struct, frozen=True):

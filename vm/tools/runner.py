@@ -55,6 +55,23 @@ class Runner(Protocol):
     async def close(self) -> None: ...
 
 
+class Failure(Struct, omit_defaults=True):
+    """`kind` is `raised`, `died`, `missing`, `misfit`, `not_json`, or an error code."""
+
+    kind: str
+    message: str = ""
+    notes: list[str] = []
+    help: str = ""
+
+
+class Reply(Struct, omit_defaults=True):
+    """From a child process. With no `id`, its last words or, as `value`, a file that it loads."""
+
+    id: int | None = None
+    value: Any = None
+    error: Failure | None = None
+
+
 class Unconfirmed(LumaError):
     """The call was made and no answer came, so it may or may not have had its effect."""
 

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
-from luma.core.settings import McpSettings
+from luma.core.settings import McpSettings, Need
 from luma.core.values import encode_sorted
 from luma.vm.tools.python import Folder, GivenFunctions, PythonModule
 from luma.vm.tools.runner import Runner
@@ -33,13 +33,24 @@ class Runners:
 
     @staticmethod
     def of(runtime: "Runtime", root: Path) -> "Runners":
-        runners: Runners = runtime.shared(("tool runners", root), partial(Runners, root))
-        return runners
+        return runtime.shared(("tool runners", root), partial(Runners, root))
 
     def module(self, path: Path, *, raw: bool = False) -> Runner:
         """With `raw`, what a Python function returns is given as it is, JSON or not."""
         if (runner := self._modules.get((path, raw))) is None:
             runner = self._modules[path, raw] = self._module(path, raw)
+        return runner
+
+    def sandboxed(
+        self, path: Path, needs: Sequence[Need], variables: dict[str, str], state_dir: Path
+    ) -> Runner:
+        """The module in a confined process, shared only by tools that are allowed the same."""
+        from luma.vm.tools.sandbox import SandboxedModule
+
+        key = path, frozenset(needs), frozenset(variables.items()), state_dir
+        if (runner := self._modules.get(key)) is None:
+            runner = SandboxedModule(*self._locate(path), self._root, state_dir, needs, variables)
+            self._modules[key] = runner
         return runner
 
     def server(self, name: str, settings: McpSettings) -> "McpServer":

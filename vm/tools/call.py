@@ -1,0 +1,261 @@
+"""One call of a tool, as an effect: the idempotency store, the cache, the breaker, the attempts."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from luma.core.codes import Code
+from luma.core.effects import Access, Effect
+from luma.core.errors import LumaError
+from luma.core.sensitive import masked, without_sensitive
+from luma.core.types import Type
+from luma.vm.fiber import Fiber
+from luma.vm.tools.contract import Contract
+from luma.vm.tools.runner import Context, Unconfirmed, Unreadable
+
+_LONGEST_BACKOFF = 60.0
+
+
+class Spoiled(Struct, frozen=True):
+    """The outcome of an exactly-once write that was made, but whose result is no use.
+
+    It is raised only after the effect, since the journal lets a write that raised run again.
+    """
+
+    error: LumaError
+
+
+class ToolCall(Effect):
+    kind = "tool"
+    _may_have_run = False
+
+    def __init__(self, fiber: Fiber, contract: Contract, arguments: dict[str, Any]) -> None:
+        self.fiber, self.contract, self.request = fiber, contract, arguments
+        self.name, self.access = contract.name, contract.access
+
+    @property
+    def result_type(self) -> Type:  # type: ignore[override]
+        return self.contract.result_type
+
+    @property
+    def paid(self) -> bool:  # type: ignore[override]
+        """A tool that needs a credential is taken to cost money."""
+        return self.contract.settings.credential is not None
+
+    def perform(self) -> Awaitable[Any]:
+        contract = self.contract
+        if contract.is_simple and contract.invoke and not contract.run.recorder:
+            return self._plainly()
+        return self._fully()
+
+    def store(self, result: Any) -> Any:
+        if type(result) is Spoiled:
+            return {"error": self.contract.run.redact(result.error.as_value())}
+        return {"value": result}
+
+    def restore(self, stored: Any) -> Any:
+        self._reused(replayed=True)
+        if error := stored.get("error"):
+            return Spoiled(LumaError(Code[error["code"]], error["message"]))
+        return self._accepted(stored["value"])
+
+    def mocked(self, value: Any) -> Any:
+        return self._accepted(value)
+
+    async def _plainly(self) -> Any:
+        """`_fully`, for a bound tool that has no policy and that nobody watches."""
+        contract = self.contract
+        assert contract.invoke
+        try:
+            timeout = contract.settings.timeout
+            result = await contract.invoke(contract.function, self.request, contract.ctx, timeout)
+            valid = contract.quick_result(result)
+            return self._accepted(result) if valid is ... else valid
+        except LumaError as error:
+            self._scrub(error)
+            return self._failed(error)
+
+    async def _fully(self) -> Any:
+        contract = self.contract
+        if contract.invoke is None:
+            await contract.bind()
+        try:
+            keyed = contract.settings.idempotency_key
+            key = None if keyed is None else contract.run.machine.call(keyed, self.request)
+            if key is not None:
+                return await self._once(key)
+            return (await self._cached(contract.ctx))[1]
+        except LumaError as error:
+            return self._failed(error)
+
+    async def _once(self, key: Any) -> Any:
+        from luma.vm.tools.results import IdempotencyStore, digest
+
+        contract, run = self.contract, self.contract.run
+        store = IdempotencyStore.of(run)
+        slot, arguments = digest(self.name, key, run.context), digest(self.request)
+        async with store.claim(slot, run):
+            if (earlier := store.get(slot)) is None:
+                store.begin(slot, self.name, arguments)
+            elif earlier.arguments != arguments:
+                raise self._traced(_key_reused(self.name))
+            elif earlier.result is not None:
+                self._reused(replayed=True)
+                return self._accepted(msgspec.json.decode(earlier.result))
+            elif self.access is Access.WRITE and not run.options.redo:
+                message = f"an earlier call of `{self.name}` with this key was never confirmed"
+                raise self._traced(Unconfirmed(Code.TOOL_FAILED, message))
+            self._may_have_run = earlier is not None
+            try:
+                raw, valid = await self._cached(Context(contract.ctx.credential, run.context, key))
+            except LumaError:
+                if not self._may_have_run:
+                    store.forget(slot)
+                raise
+            store.finish(slot, raw)
+            return valid
+
+    async def _cached(self, ctx: Context) -> tuple[Any, Any]:
+        """The result as the tool gave it, and as validation settled it."""
+        contract, setting = self.contract, self.contract.settings.cache
+        if setting is False:
+            return await self._guarded(ctx)
+        from luma.vm.tools.results import Cache, digest
+
+        cache, lifetime = Cache.of(contract.run), None if setting is True else setting
+        who = contract.origin, contract.function, ctx.credential, ctx.context
+        slot = digest(self.name, *who, self.request)
+        async with cache.turn(slot):
+            raw = cache.get(slot, lifetime)
+            if raw is not ... and not contract.result.examine(raw).errors:
+                self._reused(cache_hit=True)
+                return raw, self._accepted(raw)
+            raw, valid = await self._guarded(ctx)
+            cache.put(slot, raw, lifetime)
+            return raw, valid
+
+    async def _guarded(self, ctx: Context) -> tuple[Any, Any]:
+        if (breaker := self.contract.breaker) is None:
+            return await self._retried(ctx)
+        if self.access is not Access.WRITE:  # Such a write was admitted before its effect began.
+            try:
+                await breaker.admit()
+            except LumaError as error:
+                raise self._traced(error) from None
+        try:
+            outcome = await self._retried(ctx)
+        except LumaError:
+            breaker.failed()
+            raise
+        breaker.succeeded()
+        return outcome
+
+    async def _retried(self, ctx: Context) -> tuple[Any, Any]:
+        contract, settings = self.contract, self.contract.settings
+        retries = 0 if self.access is Access.WRITE else settings.retry
+        wait = settings.backoff
+        for attempt in range(1, retries + 1):
+            try:
+                return await self._attempt(ctx, attempt)
+            except LumaError as error:
+                if _ran_well(error) or (contract.breaker and contract.breaker.is_open):
+                    raise
+                await self._back_off(wait)
+                if contract.run.stopped:
+                    raise
+            wait = max(settings.backoff, min(2 * wait, _LONGEST_BACKOFF))
+        try:
+            return await self._attempt(ctx, retries + 1)
+        except LumaError as error:
+            if retries:
+                error.message += f" (after {retries + 1} attempts)"
+            raise
+
+    async def _back_off(self, seconds: float) -> None:
+        """In steps, because a write is shielded from the cancellation of its run."""
+        from random import uniform
+
+        left = seconds * uniform(1, 1.25)
+        while left > 0 and not self.contract.run.stopped:
+            await asyncio.sleep(min(left, 0.25))
+            left -= 0.25
+
+    async def _attempt(self, ctx: Context, attempt: int) -> tuple[Any, Any]:
+        contract, run = self.contract, self.contract.run
+        assert contract.invoke
+        with self.fiber.span("tool", self.name) as span:
+            span.note(attempt=attempt, cache_hit=False, replayed=False)
+            if shown := span and run.options.trace_content:
+                span.content(
+                    arguments=masked(self.request, contract.declaration.parameters, run.schemas)
+                )
+            try:
+                timeout = contract.settings.timeout
+                raw = await contract.invoke(contract.function, self.request, ctx, timeout)
+                valid = self._accepted(raw)
+            except LumaError as error:
+                self._may_have_run |= isinstance(error, Unconfirmed) or _ran_well(error)
+                span.note(timed_out=error.code is Code.TIMEOUT)
+                self._scrub(error)
+                raise
+            if shown:
+                span.content(result=masked(valid, contract.result_type, run.schemas))
+            return raw, valid
+
+    def _scrub(self, error: LumaError) -> None:
+        """A tool's exception may quote its credential, or anything else that it was given."""
+        run, parameters = self.contract.run, self.contract.declaration.parameters
+        texts = run.redact([error.message, *error.notes])
+        error.message, *error.notes = without_sensitive(
+            texts, self.request, parameters, run.schemas
+        )
+
+    def _accepted(self, result: Any) -> Any:
+        return self.contract.result.accept(result, f"the result of tool `{self.name}`")
+
+    def _failed(self, error: LumaError) -> Spoiled:
+        contract = self.contract
+        if contract.function != self.name and f"`{self.name}`" not in error.message:
+            error.message = f"tool `{self.name}`: {error.message}"
+        elif error.message.startswith("`"):
+            error.message = f"tool {error.message}"
+        if error.code is Code.TIMEOUT and isinstance(error, Unconfirmed):
+            error.help = "if it needs longer, raise its `timeout`"
+        if self.access is not Access.WRITE:
+            raise error
+        if _ran_well(error):
+            return Spoiled(error)
+        if isinstance(error, Unconfirmed):
+            message = f"{error.message}, so its write may or may not have happened"
+            help = "find out whether it did; if repeating it is safe, declare `idempotent: true`"
+            raise LumaError(Code.WRITE_IN_DOUBT, message, notes=error.notes, help=help) from error
+        raise error
+
+    def _reused(self, *, cache_hit: bool = False, replayed: bool = False) -> None:
+        metadata = {"attempt": 0, "cache_hit": cache_hit, "replayed": replayed}
+        self.fiber.event("tool", self.name, None, metadata)
+
+    def _traced(self, error: LumaError) -> LumaError:
+        return refused(self.fiber, self.name, error)
+
+
+def refused(fiber: Fiber, name: str, error: LumaError) -> LumaError:
+    """Record a call that never reached its tool."""
+    metadata = {"attempt": 0, "cache_hit": False, "replayed": False}
+    fiber.event("tool", name, f"{error.code}: {error.message}", metadata)
+    return error
+
+
+def _ran_well(error: LumaError) -> bool:
+    return error.code is Code.VALIDATION_FAILED or isinstance(error, Unreadable)
+
+
+def _key_reused(name: str) -> LumaError:
+    return LumaError(
+        Code.TOOL_FAILED,
+        f"tool `{name}` was not called: its idempotency key was used before with other arguments",
+        help="one key stands for one call; give a different call a different key",
+    )

@@ -1,0 +1,112 @@
+"""The one gate, for an agent's own calls and its model's alike, and the approval of writes."""
+
+import asyncio
+import inspect
+import os
+from typing import TYPE_CHECKING, Any
+
+from luma.core.codes import Code
+from luma.core.effects import Access, Action
+from luma.core.errors import LumaError
+from luma.core.settings import AgentSettings
+from luma.core.types import BOOL
+from luma.core.values import encode
+from luma.vm.fiber import Fiber
+from luma.vm.tools.contract import Contract
+from luma.vm.tools.crossing import copied
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+
+def needs_approval(agent: str, settings: AgentSettings, contract: Contract) -> bool:
+    """Raise TOOL_DENIED unless the agent may call the tool, either freely or once approved."""
+    scope, writes = contract.settings.scope, contract.access is not Access.READ
+    if contract.name not in settings.tools:
+        reason, help = "it is not listed", "add it to the agent's `tools`"
+    elif settings.tool_policy == "deny":
+        reason, help = 'its `tool_policy` is "deny"', "choose another policy"
+    elif scope is not None and scope not in settings.tool_scopes:
+        reason, help = f'it needs the scope "{scope}"', "add that to the agent's `tool_scopes`"
+    elif writes and settings.tool_policy == "read_only":
+        reason = 'it writes, and the `tool_policy` is "read_only"'
+        help = 'set `tool_policy` to "approval" or "allow"'
+    else:
+        return writes and settings.tool_policy == "approval"
+    message = f"agent {agent} may not call tool `{contract.name}`: {reason}"
+    raise LumaError(Code.TOOL_DENIED, message, help=help)
+
+
+class Approvals:
+    def __init__(self, run: "Run") -> None:
+        self._run, approve = run, run.options.approve
+        self._approver = approve if callable(approve) else None
+        self.names = [] if callable(approve) else [approve] if isinstance(approve, str) else approve
+        self._one_at_a_time = asyncio.Lock()
+
+    async def obtain(self, fiber: Fiber, name: str, arguments: dict[str, Any]) -> None:
+        """An effect of its own, so that `--resume` does not ask about the same write again."""
+        if self._run.offline:
+            return
+        request = [name, arguments]
+        await fiber.perform(
+            Action("approval", name, Access.READ, request, lambda: self._ask(fiber, *request), BOOL)
+        )
+
+    async def _ask(self, fiber: Fiber, name: Any, arguments: Any) -> bool:
+        if name in self.names:
+            return True
+        reason, help = "it was not approved", ""
+        if self._approver:
+            if await self._ask_program(name, arguments):
+                return True
+        elif self._run.embedded or not os.isatty(0):
+            reason = "it needs approval, and there is nobody to ask"
+            help = f"run on a terminal or with --approve {name}; from Python, pass `approve=`"
+        elif await self._ask_terminal(fiber.agent.name, name, arguments):
+            return True
+        raise LumaError(Code.TOOL_DENIED, f"tool `{name}` was denied: {reason}", help=help)
+
+    async def _ask_program(self, name: str, arguments: dict[str, Any]) -> bool:
+        """Only True approves: a forgotten `return` or the text "no" must not."""
+        assert self._approver
+        try:
+            answer = self._approver(name, copied(arguments), copied(self._run.context))
+            return (await answer if inspect.isawaitable(answer) else answer) is True
+        except Exception as error:
+            from luma.vm.tools.functions import raised
+
+            failure = raised(f"tool `{name}` was denied: `approve`", error)
+            raise LumaError(
+                Code.TOOL_DENIED, failure.message, notes=failure.notes, fatal=True
+            ) from error
+
+    async def _ask_terminal(self, agent: str, name: str, arguments: dict[str, Any]) -> bool:
+        lines = [f"  {key}: {encode(value).decode()}" for key, value in arguments.items()]
+        shown = [_visible(self._run.redact(line)) for line in lines]
+        question = "\n".join([f"{agent} wants to call {name}", *shown, "Approve? [y/N] "])
+        async with self._one_at_a_time:
+            with self._run.terminal():
+                return (await _prompt(question)).strip().lower() in (b"y", b"yes")
+
+
+def _visible(text: str) -> str:
+    """A model wrote the arguments, and must not move the cursor or reorder what is shown."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+async def _prompt(question: str) -> bytes:
+    """Ask on the terminal that is standard input, even if standard error goes to a file."""
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    descriptor = os.open(os.ttyname(0), os.O_RDWR | os.O_NOCTTY)
+    try:
+        with open(descriptor, "wb", closefd=False) as screen:
+            screen.write(question.encode())
+        loop.add_reader(descriptor, typed.set)
+        await typed.wait()
+        return os.read(descriptor, 4096)
+    except OSError:
+        return b""
+    finally:
+        loop.remove_reader(descriptor)
+        os.close(descriptor)
