@@ -13,7 +13,7 @@ class Path(Struct, frozen=True):
 
 
 class Value(Struct, frozen=True):
-    """A JSON literal, text or path. `template` is as `stdlib/lma.py` describes; it reads `paths`."""
+    """A JSON literal, text or path: a template of `stdlib/lma.py`, and the paths that it reads."""
 
     at: int
     template: list[Any]

@@ -1,0 +1,1 @@
+"""What an install offers to lma scripts, and the gate that every call passes."""

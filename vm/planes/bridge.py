@@ -1,0 +1,141 @@
+"""Joins a running lma script to its host. It stands where a Luma program has its toolbox."""
+
+import asyncio
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from luma.core.codes import Code
+from luma.core.effects import Access, Action
+from luma.core.errors import LumaError
+from luma.stdlib.lma import check_arguments
+from luma.vm.bytecode import Declaration
+from luma.vm.fiber import Fiber
+from luma.vm.planes.gate import Gate
+from luma.vm.planes.host import Host, Visit
+from luma.vm.planes.listing import search
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+MOST_DISCOVERED = 40
+_TURN_SECONDS = 0.002
+_WIDEST_SUMMARY = 100
+_CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
+
+
+class Bridge:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        state_dir = run.state_dir if run.options.state_dir else None
+        self._gate = gate = Gate(run.runtime, _visit(run), run.environment, state_dir)
+        run.limit_time(gate.host.seconds)
+        gate.deadline = run.deadline or gate.deadline
+        self._room = run.limits.value_bytes
+        self._turn_ends = monotonic() + _TURN_SECONDS
+
+    async def prepare(self) -> None:
+        self._gate.host.file()
+
+    async def call(self, fiber: Fiber, declaration: Declaration, arguments: Any) -> Any:
+        gate, ref = self._gate, declaration.name
+        check_arguments(arguments)
+        with fiber.span("tool", ref) as span:
+
+            async def really() -> Any:
+                target = await gate.find(ref)
+                span.note(provider=target.verb.provider)
+                return await gate.call(target, arguments)
+
+            if span:
+                span.note(attempt=1, cache_hit=False, replayed=False, price=gate.price(ref))
+                span.content(arguments=arguments)
+            result = await fiber.perform(Action("tool", ref, Access.WRITE, arguments, really))
+            span.content(result=result)
+        return result
+
+    def narrow(self, patterns: list[str]) -> None:
+        self._gate.narrow(patterns)
+
+    def expect(self, ref: str, calls: list[Any]) -> None:
+        self._gate.expect(len(calls), f"EACH over `{ref}`")
+
+    def spend(self, size: int) -> None:
+        """Count bytes that a slot brought in or that were printed. A few lines that each double a
+        value would otherwise fill the memory."""
+        self._room -= size
+        if self._room < 0:
+            raise self._run.limits.exceeded("value_bytes", "the data that this script handles")
+
+    async def pace(self) -> None:
+        """Give other runs, and the time-out, a turn if this one has had the event loop a while."""
+        if monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = monotonic() + _TURN_SECONDS
+
+    async def planes(self) -> list[str]:
+        survey = await self._gate.survey()
+        counts = survey.counts(self._gate.scope)
+        width = max(map(len, counts))
+        lines = [f"{name:<{width}}  {_verbs(count)}" for name, count in counts.items()]
+        return _section("planes", lines, survey.problems)
+
+    async def discover(self, query: str) -> list[str]:
+        survey = await self._gate.survey()
+        verbs, total = search(survey.listings, query, self._gate.scope, MOST_DISCOVERED)
+        width = max((len(verb.shown) for verb in verbs), default=0)
+        lines = [f"{verb.shown:<{width}}  {_summary(verb.function.description)}" for verb in verbs]
+        shown = f"{len(verbs)} of " if total > len(verbs) else ""
+        return _section(f"discover: {shown}{_verbs(total)}", lines, survey.problems)
+
+    async def describe(self, ref: str) -> list[str]:
+        verb = (await self._gate.find(ref)).verb
+        lines = verb.function.description.splitlines()
+        lines.append("parameters:" if (parameters := verb.parameters) else "no declared parameters")
+        lines += [
+            f"  {entry.name}{'' if entry.required else '?'}: {entry.type}  {entry.description}"
+            for entry in parameters
+        ]
+        if verb.provider:
+            lines.append(f"provider: {verb.provider}")
+        if price := self._gate.price(ref):
+            lines.append(f"price: {price:.12g}")
+        return _section(ref, lines, [])
+
+    def trace(self) -> list[str]:
+        lines = [
+            f"{'✓' if call.ok else '✗'} {call.ref} {call.ms:.0f}ms"
+            + (" · metered" if call.metered else "")
+            + (f" · via {call.provider}" if call.provider else "")
+            for call in self._gate.trace
+        ]
+        return _section("trace", lines or ["no calls yet"], [])
+
+
+def _visit(run: "Run") -> Visit:
+    given = run.options.host
+    if isinstance(given, Visit):
+        return given
+    host = given or run.runtime.shared((Host, run.root), partial(Host, run.root))
+    if not isinstance(host, Host):
+        raise LumaError(Code.USAGE, f"`host` must be a Host or a Visit, not {type(host).__name__}")
+    return host.visit()
+
+
+def _section(title: str, lines: list[str], problems: list[str]) -> list[str]:
+    """Descriptions come from other people's servers, so they may not drive the terminal."""
+    body = [*lines, *(f"! {problem}" for problem in problems)]
+    return [f"--- {title} ---", *(f"  {_printable(line)}".rstrip() for line in body)]
+
+
+def _printable(line: str) -> str:
+    return line if line.isprintable() else line.translate(_CONTROLS)
+
+
+def _verbs(count: int) -> str:
+    return "1 verb" if count == 1 else f"{count} verbs"
+
+
+def _summary(description: str) -> str:
+    line = description.lstrip().partition("\n")[0]
+    return line if len(line) <= _WIDEST_SUMMARY else line[: _WIDEST_SUMMARY - 1] + "…"

@@ -1,0 +1,177 @@
+"""A host's groups of verbs, as its file has them now, and the processes that serve them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.vm.planes.groups import (
+    Action,
+    Added,
+    Capability,
+    Functions,
+    Group,
+    Holder,
+    Server,
+    System,
+    Target,
+)
+from luma.vm.planes.host import Host
+from luma.vm.planes.hostfile import Connector, HostFile
+from luma.vm.planes.listing import Listing
+from luma.vm.planes.scope import Scope
+from luma.vm.tools.runners import Runners
+
+if TYPE_CHECKING:
+    from luma.vm.runtime import Runtime
+
+LISTING_SECONDS = 10.0
+"""How long a listing waits for a module or a server before it goes on without."""
+_RELOAD_SECONDS = 0.5
+_Close = Callable[[], Awaitable[None]]
+Listed = Listing | LumaError
+
+
+class Catalog:
+    def __init__(self, runtime: "Runtime", host: Host) -> None:
+        self.runtime, self.host, self.runners = runtime, host, Runners.of(runtime, host.root)
+        self._file: HostFile | None = None
+        self._groups: dict[str, Group] = {}
+        self._entries: dict[str, object] = {}
+        self._added = {name: Added(self, name, plane) for name, plane in host.added.items()}
+        self._modules: dict[str, Functions] = {}
+        self._quick: set[Group] = set()
+        self._pending: dict[tuple[Group, str], tuple[asyncio.Task[Listed], float]] = {}
+        self._open: set[_Close] = set()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @staticmethod
+    def of(runtime: "Runtime", host: Host) -> "Catalog":
+        catalog: Catalog = runtime.shared(host, partial(Catalog, runtime, host))
+        return catalog
+
+    def file(self) -> HostFile:
+        if (file := self.host.file()) is not self._file:
+            self._regroup(file)
+        return file
+
+    def patterns(self) -> list[str]:
+        return list(self._groups)
+
+    def group(self, ref: str) -> Group | None:
+        """The group of the host file that `ref` would be in."""
+        return self._groups.get(ref) or self._groups.get(ref.partition(".")[0] + ".*")
+
+    async def find(self, ref: str, holder: Holder) -> Target | None:
+        """Call `file()` first. What `luma.toml` names hides an added verb of the same name."""
+        if (group := self.group(ref)) and (target := await group.find(ref, holder)):
+            return target
+        added = self._added.get(ref.partition(":")[0])
+        return await added.find(ref, holder) if added else None
+
+    async def listings(self, scope: Scope, holder: Holder) -> dict[Group, Listed]:
+        """Each group that the scope touches, with its verbs or with what is wrong with it."""
+        self.file()
+        groups = [*self._groups.values(), *self._added.values()]
+        groups = groups if scope.whole else [g for g in groups if scope.touches(g.pattern)]
+        found: dict[Group, Listed] = {}
+        try:
+            # What listed at once before most likely will again, and needs no task.
+            async with asyncio.timeout(_RELOAD_SECONDS):
+                for group in groups:
+                    if group in self._quick:
+                        found[group] = await self._list(group, holder)
+        except TimeoutError:
+            self._quick.discard(group)
+        if len(found) == len(groups):
+            return found
+        started = {group: self._start(group, holder) for group in groups if group not in found}
+        for group, (task, deadline) in started.items():
+            if not task.done():
+                await asyncio.wait([task], timeout=max(0, deadline - monotonic()))
+            message = f"it has given no answer within {LISTING_SECONDS:g}s"
+            found[group] = task.result() if task.done() else LumaError(Code.TIMEOUT, message)
+        return {group: found[group] for group in groups}
+
+    def module(self, path: str) -> Functions:
+        if (runner := self._modules.get(path)) is None:
+            if path.endswith(".luma"):
+                from luma.vm.planes.contracts import Contracts
+
+                runner = Contracts(self.runtime, self.host, path)
+            else:
+                runner = self.runners.module(Path(path))
+            self._modules[path] = runner
+        return runner
+
+    def keep(self, close: _Close) -> None:
+        self._open.add(close)
+
+    def close_later(self, close: _Close) -> None:
+        """Close it once the scripts that may be using it have run out of time."""
+
+        async def later() -> None:
+            await asyncio.sleep(self.host.seconds)
+            await close()
+            self._open.discard(close)
+
+        self._closing.add(task := asyncio.create_task(later()))
+        task.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        tasks = [*self._closing, *(task for task, _ in self._pending.values())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, *(close() for close in self._open), return_exceptions=True)
+
+    def _start(self, group: Group, holder: Holder) -> tuple[asyncio.Task[Listed], float]:
+        """A listing that is under way is joined, so a hung server is waited for only once."""
+        key = group, holder.caller.name
+        if key not in self._pending or self._pending[key][0].done():
+            task = asyncio.create_task(self._list(group, holder))
+            self._pending[key] = started = task, monotonic() + LISTING_SECONDS
+
+            def forget(_: object) -> None:
+                if self._pending.get(key) is started:
+                    del self._pending[key]
+
+            task.add_done_callback(forget)
+        return self._pending[key]
+
+    async def _list(self, group: Group, holder: Holder) -> Listed:
+        try:
+            listing = await group.listing(holder)
+        except LumaError as error:
+            self._quick.discard(group)
+            return LumaError(error.code, holder.environment.redact(error.message))
+        if not group.remote:
+            self._quick.add(group)
+        return listing
+
+    def _regroup(self, file: HostFile) -> None:
+        """A group whose entry has not changed is kept, with its listing and its process."""
+        fulfilling: dict[str, list[Connector]] = {}
+        for connector in file.connectors:
+            for name in connector.fulfills:
+                fulfilling.setdefault(name, []).append(connector)
+        kinds: list[tuple[Callable[..., Group], dict[str, Any]]] = [
+            (System, file.tools),
+            (Action, file.actions),
+            (Server, file.mcp),
+            (Capability, fulfilling),
+        ]
+        old, old_entries = self._groups, self._entries
+        self._file, self._groups, self._entries = file, {}, {}
+        for kind, table in kinds:
+            for name, entry in table.items():
+                group = kind(self, name, entry)
+                if old_entries.get(group.pattern) == entry:
+                    group = old.pop(group.pattern)
+                self._groups[group.pattern], self._entries[group.pattern] = group, entry
+        for group in old.values():
+            self._quick.discard(group)
+            group.retire()

@@ -1,0 +1,103 @@
+"""The tool contracts of a `.luma` file, as a module's functions.
+
+A call is a run of the file's program whose top-level code has been replaced by that one call, so
+the contract's validation, retries, cache and sandbox are those of any Luma program.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from luma.core.codes import Code
+from luma.core.effects import Purity
+from luma.core.errors import LumaError
+from luma.core.json_schema import json_schema
+from luma.core.types import JSON, Field
+from luma.vm import bytecode
+from luma.vm.opcodes import Op
+from luma.vm.planes.host import Host
+from luma.vm.program import Program
+from luma.vm.tools.runner import Context, Function, no_module
+from luma.vm.tools.watch import Watched
+
+if TYPE_CHECKING:
+    from luma.vm.runtime import Runtime
+
+
+class Contracts:
+    def __init__(self, runtime: "Runtime", host: Host, path: str) -> None:
+        self._runtime, self._host, self._label, self._path = runtime, host, path, host.root / path
+        self._sources: list[Watched] = []
+        self._described: dict[str, Function] = {}
+        self._programs: dict[str, Program] = {}
+        self._building = asyncio.Lock()
+
+    def refresh(self) -> None:
+        if any(source.changed() for source in self._sources):
+            self._sources = []
+
+    async def functions(self) -> Mapping[str, Function]:
+        async with self._building:
+            if not self._sources:
+                await self._build()
+        return self._described
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], ctx: Context, timeout: float | None
+    ) -> Any:
+        host = self._host
+        result = await self._runtime.run_async(
+            self._programs[name],
+            inputs={"arguments": arguments},
+            root=host.root,
+            state_dir=host.state_dir,
+            environment=host.variables,
+            timeout=timeout,
+        )
+        return result.value
+
+    async def _build(self) -> None:
+        if self._host.build is None:
+            message = f"{self._label} has to be compiled, and this host has no compiler"
+            help = "pass host=Host(root, build=luma.compiler.build)"
+            raise LumaError(Code.TOOL_FAILED, message, help=help)
+        if (entry := Watched(str(self._path))).content is None:
+            raise no_module(self._label)
+        try:
+            program = await asyncio.to_thread(self._host.build, self._path)
+        except LumaError as error:
+            message = f"{self._label} does not compile: {error.message}"
+            raise LumaError(Code.TOOL_FAILED, message, notes=str(error).splitlines()) from None
+        code = program.bytecode
+        tools = {index: d for index, d in enumerate(code.declarations) if d.kind == "tool"}
+        self._described = {
+            tool.name: Function(
+                tool.name,
+                tool.fixed.get("description", ""),
+                json_schema(tool.parameters, code.schemas),
+            )
+            for tool in tools.values()
+        }
+        self._programs = {
+            tool.name: Program(_calling(code, index), self._path) for index, tool in tools.items()
+        }
+        imports = [Watched(str(self._path.parent / source.path)) for source in code.sources[1:]]
+        self._sources = [entry, *imports]
+
+
+def _calling(code: bytecode.Bytecode, tool: int) -> bytecode.Bytecode:
+    """`code` with one input, `arguments`, and a `main` that gives it to that tool."""
+    place = code.declarations[tool].place
+    steps = [(Op.LOAD, 0), (Op.TOOL, tool), (Op.RETURN, 0)]
+    instructions = [(op.code, operand, place.line, place.column) for op, operand in steps]
+    file = next((i for i, source in enumerate(code.sources) if source.path == place.file), 0)
+    main = bytecode.Function("main", file, bytecode.Form.PLAIN, Purity.IO, 0, 1, 1, instructions)
+    return replace(
+        code,
+        functions=[main if index == code.main else f for index, f in enumerate(code.functions)],
+        inputs=(Field("arguments", JSON),),
+        environment={},
+        result=None,
+    )
