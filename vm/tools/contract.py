@@ -18,6 +18,7 @@ from luma.vm.environment import Environment
 from luma.vm.opcodes import Op
 from luma.vm.program import Program
 from luma.vm.tools.breaker import Breaker
+from luma.vm.tools.lifeline import tie_descendants
 from luma.vm.tools.runner import Arguments, Context, Runner
 
 if TYPE_CHECKING:
@@ -103,6 +104,8 @@ class Contract:
         from luma.vm.tools.runners import Runners
 
         run, settings = self.run, self.settings
+        if not run.embedded:
+            tie_descendants()
         runners, supplied = Runners.of(run.runtime, run.root), run.options.tools
         if isinstance(supplied, str | os.PathLike):
             path = Path(supplied).absolute()

@@ -34,7 +34,7 @@ export function stringify(value, depth = 0) {
       return JSON.stringify(value);
     case "number":
       if (!Number.isFinite(value)) throw new NotJson(String(value));
-      return String(value);
+      return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
     case "boolean":
     case "bigint":
       return String(value);

@@ -6,9 +6,10 @@ this process, `kill -9` included, the watcher kills the child's whole process gr
 """
 
 import os
-import tempfile
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 # The pipe has a name because the MCP client passes on no descriptors. Opening it for writing
 # first keeps the opening for reading from blocking if this process has died already.
@@ -16,10 +17,17 @@ _WATCH = """\
 exec 4<>"$0" 3<"$0" 4>&-
 ( (command -p rm -f "$0"; read -r _ <&3; kill -s KILL 0) </dev/null >/dev/null 2>&1 & )
 exec "$@" """
+_SWEEP = """\
+read -r _
+for file in $(command -p grep -lzx "$0=1" /proc/[0-9]*/environ); do
+  file=${file%/*}; kill -s KILL "${file##*/}"
+done"""
 
 
 class Lifeline:
     def __init__(self) -> None:
+        import tempfile
+
         self._path = os.path.join(tempfile.gettempdir(), f"luma-{os.urandom(8).hex()}")
         os.mkfifo(self._path, 0o600)
         self._pipe = open(self._path, "r+b", buffering=0)  # noqa: SIM115
@@ -36,3 +44,22 @@ class Lifeline:
         self._pipe.close()
         with suppress(FileNotFoundError):
             os.unlink(self._path)
+
+
+@cache
+def tie_descendants() -> None:
+    """End with this process whatever its tools start from now on, in any session. Linux only.
+
+    They are known by a variable that they inherit. So this is for a process that is Luma's own,
+    and not for an embedding program, whose other children would go too.
+    """
+    if sys.platform != "linux":
+        return
+    mark = f"LUMA_CHILD_{os.urandom(8).hex()}"
+    watched, held = os.pipe()
+    quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    streams = [(os.POSIX_SPAWN_DUP2, watched, 0), *quiet]
+    os.posix_spawn("/bin/sh", ["sh", "-c", _SWEEP, mark], {}, file_actions=streams, setpgroup=0)
+    os.close(watched)
+    os.register_at_fork(after_in_child=os.fdopen(held, "wb", buffering=0).close)
+    os.environ[mark] = "1"

@@ -73,14 +73,32 @@ async function answer([id, operation, name, args, ctx]) {
   }
 }
 
+function readSoFar() {
+  const urls = [];
+  for (let sent; (sent = receiveMessageOnPort(sources.port1)); ) urls.push(sent.message);
+  return urls;
+}
+
+/** Node tells where an ES module's syntax error is only when it prints the error itself. */
+async function locateSyntaxError() {
+  const { spawnSync } = await import("node:child_process");
+  for (const url of readSoFar().filter((url) => url.endsWith("js"))) {
+    const { status, stderr } = spawnSync(process.execPath, ["--check", fileURLToPath(url)]);
+    if (status) return String(stderr).split("\n").slice(0, 3);
+  }
+  return [];
+}
+
 let exported;
 try {
   exported = await load();
-  for (let sent; (sent = receiveMessageOnPort(sources.port1)); ) report(sent.message);
+  readSoFar().forEach(report);
   sources.port1.on("message", report);
   send({ id: 0 });
 } catch (error) {
-  send({ id: 0, error: raised(error) });
+  const failure = raised(error);
+  if (error instanceof SyntaxError) failure.notes.unshift(...(await locateSyntaxError()));
+  send({ id: 0, error: failure });
 }
 
 let partial = "";
