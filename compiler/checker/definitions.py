@@ -1,0 +1,150 @@
+"""Constants, defaults, parameters and functions, each checked when it is first needed."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import UNSET
+
+from luma.compiler.checker.body import INVALID, Body, Role, Use, Value
+from luma.compiler.checker.coercion import admit, expect, require_data
+from luma.compiler.checker.flow import Binding
+from luma.compiler.checker.shapes import UNKNOWN
+from luma.compiler.checker.symbols import Constant, Function, Parameter
+from luma.compiler.checker.type_syntax import resolve, resolve_data, site
+from luma.compiler.checker.unit import Unit
+from luma.compiler.ir import Rope, Routine
+from luma.compiler.syntax import nodes as n
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.diagnostics import Span
+from luma.core.effects import Purity
+from luma.core.values import encode
+
+_CONST = Role("a `const`", "a constant is the same in every run: assign a variable instead")
+_DEFAULT = Role("a default", "make it `T?`, and use `??` where the value is read")
+_ADVICE = {
+    "pure": "declare it `io fn` for files, the clock and tools, or plain `fn` to ask a model too",
+    "io": "declare it as plain `fn`",
+}
+
+
+def pinned(
+    place: Body,
+    name: str,
+    span: Span,
+    role: Role,
+    write: Callable[[Body], Rope],
+    purity: Purity = Purity.PURE,
+) -> int:
+    """The index of a function that is one expression. `write` gives its code, later."""
+    routine = Routine(name, span, purity)
+
+    def check() -> None:
+        body = Body(place.unit, place.scope, routine, role)
+        body.type_arguments, body.expanding = place.type_arguments, place.expanding
+        body.give(write(body), span)
+
+    place.unit.later.append(check)
+    return place.unit.pin(routine)
+
+
+def constant(unit: Unit, symbol: Constant) -> Value:
+    if symbol.value:
+        return symbol.value
+    if symbol.started:
+        unit.report.add(Code.DEPENDENCY_CYCLE, f"`{symbol.name}` is defined by itself", symbol.span)
+        return INVALID
+    symbol.started = True
+    body = Body(unit, symbol.scope, symbol.routine, _CONST)
+    value = body.check(symbol.node.value)
+    if not (
+        body.types.only(value.type, "function")
+        or require_data(body, value, symbol.node.value, "a `const`")
+    ):
+        value = INVALID
+    body.give(value.code, symbol.span)
+    small = body.types.size(value.type)[0] <= 8
+    symbol.value = Value(body.tame(value.type), (), value.constant if small else UNSET)
+    symbol.variable.initial = Binding(symbol.value.type)
+    return symbol.value
+
+
+def default(place: Body, node: n.Node, type_: t.Type, name: str) -> t.Default:
+    what = f"the default of `{name}`"
+    if _is_literal(node) and (value := place.check(node).constant) is not UNSET:
+        place.unit.later.append(
+            lambda: admit(place, place.check(node, type_).type, node, type_, what)
+        )
+        return t.Default(encode(value).decode())
+
+    def write(body: Body) -> Rope:
+        return expect(body, node, type_, what).code
+
+    return t.Default(function=pinned(place, "default", node.span, _DEFAULT, write))
+
+
+def _is_literal(node: n.Node) -> bool:
+    if isinstance(node, n.Array | n.Object | n.Entry | n.Unary):
+        return all(map(_is_literal, n.children(node)))
+    return isinstance(node, n.Null | n.Bool | n.Number | n.String | n.Ident)
+
+
+def parameter(unit: Unit, symbol: Parameter) -> t.Field:
+    if not symbol.variable.initial:
+        place = site(unit, symbol.scope, symbol.span)
+        [symbol.field] = parameters(place, [symbol.node], f"the {symbol.kind}")
+        symbol.variable.initial = Binding(symbol.field.type, symbol.field.type)
+    return symbol.field
+
+
+def parameters(
+    place: Body, nodes: Sequence[n.Param | n.Input], data: str = ""
+) -> tuple[t.Field, ...]:
+    """With `data`, what a message calls each, they must be data."""
+    fields = []
+    for node in nodes:
+        name = node.name.text
+        type_ = (
+            resolve_data(place, node.type, f"{data} `{name}`")
+            if data
+            else resolve(place, node.type)
+        )
+        fields.append(
+            t.Field(name, type_, node.default and default(place, node.default, type_, name))
+        )
+    return tuple(fields)
+
+
+def signature(unit: Unit, function: Function) -> tuple[t.Field, ...]:
+    if function.parameters is None:
+        place = site(unit, function.scope, function.span)
+        function.parameters = parameters(place, function.node.params)
+        function.result = function.node.returns and resolve(place, function.node.returns)
+    return function.parameters
+
+
+def result(unit: Unit, function: Function) -> t.Type:
+    signature(unit, function)
+    if function.result is None and function.started:
+        message = f"`{function.name}` calls itself, so it must say what it returns"
+        unit.report.add(Code.TYPE_ERROR, message, function.span, help="add `-> T`, or `-> null`")
+    elif function.result is None:
+        check_function(unit, function)
+    return function.result or UNKNOWN
+
+
+def check_function(unit: Unit, function: Function) -> None:
+    if function.started:
+        return
+    function.started, node = True, function.node
+    role = Role(
+        "an `io fn`" if node.effect == "io" else "a `pure fn`",
+        _ADVICE.get(node.effect or "", ""),
+        (node.keyword_span, f"`{function.name}` is declared here"),
+    )
+    body = Body(unit, function.scope, function.routine, role)
+    body.agent, body.region = function.agent, node.span
+    for written, field in zip(node.params, signature(unit, function), strict=True):
+        body.parameter(written.name, field.type, declared=True)
+    body.returns = function.result
+    body.finish(body.run(node.body, Use.RETURN).code)
+    function.result = function.result or body.tame(body.types.join(body.results))

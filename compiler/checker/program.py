@@ -1,0 +1,121 @@
+"""Checks a whole program.
+
+First each file gets its scope. Then come the schemas, the declarations, the functions and the
+top-level code; whatever one of them needs from another is checked on demand, so their order in the
+source never matters. Last come the checks that follow calls.
+"""
+
+from importlib import import_module
+from typing import get_args
+
+from msgspec import Struct
+
+from luma.compiler.checker import definitions, names
+from luma.compiler.checker.body import Body, Role, Use
+from luma.compiler.checker.flow import Binding
+from luma.compiler.checker.reach import check_reach
+from luma.compiler.checker.schemas import warn_of_ambiguity
+from luma.compiler.checker.shapes import UNKNOWN
+from luma.compiler.checker.statements import nothing
+from luma.compiler.checker.symbols import Constant, Declared, Function, Parameter, Schema, Scope
+from luma.compiler.checker.type_syntax import instantiate, promise, site
+from luma.compiler.checker.unit import Unit
+from luma.compiler.ir import Routine
+from luma.compiler.sources import File
+from luma.compiler.syntax import nodes as n
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.diagnostics import Span
+from luma.core.effects import Purity
+
+for _rules in ("literals", "operators", "calls", "branching", "loops", "fanout", "effects"):
+    import_module(f"luma.compiler.checker.{_rules}")
+
+_DECLARATIONS = get_args(n.Declaration)
+_TOP = Role("top-level code")
+
+
+class Checked(Struct):
+    main: Routine
+    result: t.Type
+    tests: dict[str, Routine]
+
+
+def check(unit: Unit, files: list[File]) -> Checked:
+    names.gather(unit, files)
+    _declarations(unit)
+    methods = [method for agent in unit.agents.values() for method in agent.methods.values()]
+    for symbol in [*unit.symbols, *methods]:
+        if isinstance(symbol, Constant):
+            definitions.constant(unit, symbol)
+        elif isinstance(symbol, Function):
+            definitions.check_function(unit, symbol)
+    main = _main(unit, unit.scopes[-1])
+    tests = [_tests(unit, scope) for scope in unit.scopes][-1]
+    unit.settle()
+    warn_of_ambiguity(unit)
+    check_reach(unit, [main.routine, *tests.values()])
+    _unused_generics(unit)
+    return Checked(main.routine, unit.types.testable(unit.types.join(main.results)), tests)
+
+
+def _declarations(unit: Unit) -> None:
+    for symbol in unit.symbols:
+        if isinstance(symbol, Schema) and not symbol.node.params:
+            promise(unit, symbol, symbol.name, (), ())
+    for name in list(unit.schemas.promised):
+        unit.schemas[name]
+    for symbol in unit.symbols:
+        if isinstance(symbol, Parameter):
+            definitions.parameter(unit, symbol)
+    if declared := [symbol for symbol in unit.symbols if isinstance(symbol, Declared)]:
+        from luma.compiler.checker import declarations
+
+        for symbol in declared:
+            declarations.declare(unit, symbol)
+        declarations.review(unit, declared)
+
+
+def _main(unit: Unit, scope: Scope) -> Body:
+    module = scope.file.module
+    body = Body(unit, scope, Routine("main", Span(module.span.source, 0, 0), Purity.MODEL), _TOP)
+    body.is_main, body.region = True, module.span
+    for symbol in unit.symbols:
+        if isinstance(symbol, Parameter) and symbol.kind == "input":
+            body.variables[symbol.name] = symbol.variable
+            body.routine.parameters.append(symbol.variable.local)
+            body.flow.update({symbol.variable: Binding(symbol.field.type, symbol.field.type)})
+    statements = [item for item in module.items if not isinstance(item, _DECLARATIONS)]
+    body.finish(body.run(n.Block(body.routine.span, statements), Use.RETURN).code)  # type: ignore[arg-type]
+    return body
+
+
+def _tests(unit: Unit, scope: Scope) -> dict[str, Routine]:
+    tests: dict[str, Routine] = {}
+    for node in scope.file.module.items:
+        if isinstance(node, n.Test):
+            name = node.name.value
+            body = Body(unit, scope, Routine(f"test {name}", node.span, Purity.MODEL), _TOP)
+            body.in_test = True
+            if tests.setdefault(name, body.routine) is not body.routine:
+                body.error(
+                    Code.TYPE_ERROR, f'there is already a test called "{name}"', node.name.span
+                )
+            body.finish(
+                nothing(body, body.run(node.body, Use.DISCARD).code, Use.RETURN, node.span).code
+            )
+    return tests
+
+
+def _unused_generics(unit: Unit) -> None:
+    """Expand each once for its mistakes, and leave no trace of that in the program."""
+    schemas, pinned = set(unit.schemas), len(unit.pinned)
+    used = {symbol for symbol, _ in unit.instances}
+    for symbol in unit.symbols:
+        if isinstance(symbol, Schema) and symbol.node.params and symbol not in used:
+            args = (UNKNOWN,) * len(symbol.node.params)
+            instantiate(site(unit, symbol.scope, symbol.span), symbol, args, symbol.span)
+    unit.settle()
+    del unit.pinned[pinned:]
+    for name in set(unit.schemas) - schemas:
+        del unit.schemas[name]

@@ -1,0 +1,68 @@
+"""Gathers diagnostics, and words what many of them share."""
+
+from collections.abc import Iterable, Sequence
+
+from luma.compiler.syntax import nodes as n
+from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic, Label, Span, closest
+
+_LONGEST_LIST = 12
+_MOST_SUGGESTIONS = 50
+
+
+class Report:
+    def __init__(self) -> None:
+        self.found: list[Diagnostic] = []
+
+    def add(
+        self,
+        code: Code,
+        message: str,
+        span: Span,
+        label: str = "",
+        *,
+        help: str = "",
+        also: tuple[Span, str] | None = None,
+    ) -> None:
+        related = (Label(*also),) if also else ()
+        self.found.append(Diagnostic(code, message, Label(span, label), help, related))
+
+    def mark(self) -> int:
+        return len(self.found)
+
+    def take_back(self, mark: int) -> list[Diagnostic]:
+        """Withdraw what was added since `mark`, when the code is to be checked again."""
+        taken = self.found[mark:]
+        del self.found[mark:]
+        return taken
+
+    def suggest(self, word: str, candidates: Iterable[str], what: str = "") -> str:
+        """The likeliest of `candidates`, or else all of them if `what` says what they are."""
+        if len(self.found) > _MOST_SUGGESTIONS:
+            return ""
+        known = list(candidates)
+        if match := closest(word[:100], known):
+            return f"did you mean `{match}`?"
+        return f"{what} {listed(known)}" if what and known else ""
+
+
+def listed(words: Sequence[str], conjunction: str = "and") -> str:
+    quoted = [f"`{word}`" for word in words[:_LONGEST_LIST]]
+    if len(words) > _LONGEST_LIST:
+        quoted.append(f"{len(words) - _LONGEST_LIST} more")
+    return f"{', '.join(quoted[:-1])} {conjunction} {quoted[-1]}" if quoted[1:] else "".join(quoted)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+def a(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeiou' or noun == 'mcp' else 'a'} {noun}"
+
+
+def spell(expression: n.Expr) -> str:
+    """An expression on one line, the same however its source is laid out."""
+    from luma.compiler import formatter
+
+    return formatter.spell(expression)

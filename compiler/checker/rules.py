@@ -1,0 +1,95 @@
+"""Compiles the code inside schemas: `@valid`, `where`, `when` and conditional defaults."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from luma.compiler.checker.access import condition
+from luma.compiler.checker.body import Body, Role
+from luma.compiler.checker.coercion import expect
+from luma.compiler.checker.definitions import pinned
+from luma.compiler.checker.flow import Binding, Variable
+from luma.compiler.checker.report import spell
+from luma.compiler.ir import Rope, Step, either, push
+from luma.compiler.syntax import nodes as n
+from luma.core import types as t
+from luma.vm.opcodes import Op
+
+_RULE = Role("a schema's rule", "a rule gives the same verdict every time: do this in a function")
+
+
+class Setting(Struct, frozen=True):
+    """Where in a schema a rule stands: under which conditions, and after which `require`s."""
+
+    fields: dict[str, tuple[t.Field, n.Node]]
+    defaulted: set[str]
+    """The fields that a conditional default may fill, after a condition has looked at them."""
+    conditions: tuple[tuple[n.Node, bool], ...] = ()
+    required: tuple[str, ...] = ()
+
+
+def value_rule(site: Body, node: n.Expr, type_: t.Type) -> t.Rule:
+    def write(body: Body) -> Rope:
+        body.parameter(n.Ident(node.span, "value"), body.types.without_null(type_))
+        return condition(body, node, "a rule").code
+
+    return t.Rule("valid", pinned(site, "@valid", node.span, _RULE, write), text=spell(node))
+
+
+def object_rule(site: Body, node: n.Expr, setting: Setting) -> t.Rule:
+    """A `where`. While a field that is required is null it holds, since `require` tells of that."""
+
+    def write(body: Body) -> Rope:
+        absent = []
+        for name in setting.required:
+            variable = body.variables[name]
+            if binding := body.flow.get(variable):
+                body.flow.update({variable: Binding(body.types.without_null(binding.type))})
+            absent.append([variable.load(node.span), Step(Op.IS_NULL, node.span)])
+        held = [push(node.span, True), Step(Op.RETURN, node.span)]
+        return [
+            [either(node.span, test, held) for test in absent],
+            condition(body, node, "a rule").code,
+        ]
+
+    return t.Rule("where", _over_fields(site, "where", node, setting, write), text=spell(node))
+
+
+def branch_condition(site: Body, node: n.Expr, setting: Setting) -> int:
+    return _over_fields(site, "when", node, setting, lambda body: condition(body, node).code)
+
+
+def conditional_default(site: Body, node: n.Default, field: t.Field, setting: Setting) -> int:
+    def write(body: Body) -> Rope:
+        return expect(body, node.value, field.type, f"the default of `{field.name}`").code
+
+    return _over_fields(site, "default", node, setting, write)
+
+
+def _over_fields(
+    site: Body, name: str, node: n.Node, setting: Setting, write: Callable[[Body], Rope]
+) -> int:
+    """A function of the object, in which each field is a variable."""
+
+    def enter(body: Body) -> Rope:
+        whole = body.parameter(None, t.NEVER)
+        for field, written in setting.fields.values():
+            variable = Variable(field.name, written.span, Binding(field.type))
+            variable.field_of, body.variables[field.name] = whole, variable
+            if body.unit.index:
+                body.unit.index.define(variable, field.type, node.span)
+        _assume(body, setting.conditions, setting.defaulted)
+        return write(body)
+
+    return pinned(site, name, node.span, _RULE, enter)
+
+
+def _assume(body: Body, conditions: Sequence[tuple[n.Node, bool]], defaulted: set[str]) -> None:
+    mark = body.report.mark()
+    for node, held in conditions:
+        test = condition(body, node)
+        for variable, binding in (test.yes if held else test.no).items():
+            converted = any(fact.holder for fact in binding.facts.values())
+            if variable.name not in defaulted and not converted:
+                body.flow.update({variable: binding})
+    body.report.take_back(mark)

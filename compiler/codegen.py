@@ -1,0 +1,63 @@
+"""Turns a checked program into bytecode. Only what can be reached is emitted."""
+
+from luma.compiler.checker.program import Checked
+from luma.compiler.checker.reach import needed_variables
+from luma.compiler.checker.symbols import Declared, Parameter
+from luma.compiler.checker.unit import Unit
+from luma.compiler.emitter import Emitter
+from luma.compiler.reading import digest, fingerprint
+from luma.compiler.sources import File
+from luma.core import types as t
+from luma.core.diagnostics import Place, Span
+from luma.vm.bytecode import Bytecode, Declaration, SourceFile, Test
+
+
+def generate(unit: Unit, files: list[File], checked: Checked, tests: bool) -> Bytecode:
+    files = [files[-1], *files[:-1]]
+    paths = {file.source: file.path for file in files}
+    declared = [symbol for symbol in unit.symbols if isinstance(symbol, Declared)]
+    emitter = Emitter(paths, {symbol: at for at, symbol in enumerate(declared)})
+    for routine in unit.pinned:
+        emitter.include(routine)
+
+    def place(span: Span) -> Place:
+        return Place(paths[span.source], span.place.line, span.place.column)
+
+    def parameters(kind: str) -> tuple[t.Field, ...]:
+        return tuple(s.field for s in unit.symbols if isinstance(s, Parameter) and s.kind == kind)
+
+    main = emitter.include(checked.main)
+    declarations = [_declaration(symbol, place(symbol.span), emitter) for symbol in declared]
+    included = [Test(name, emitter.include(each)) for name, each in checked.tests.items() if tests]
+    return Bytecode(
+        language="luma",
+        compiler=fingerprint(),
+        sources=[SourceFile(file.path, digest(file.source)) for file in files],
+        main=main,
+        schemas={
+            name: unit.schemas[name] for name in unit.schemas.promised if name in unit.schemas
+        },
+        declarations=declarations,
+        inputs=parameters("input"),
+        contexts=parameters("context"),
+        result=checked.result,
+        environment={k: place(span) for k, span in needed_variables(unit, checked.main).items()},
+        tests=included,
+        places={
+            f"{s.kind} {s.name}": place(s.span) for s in unit.symbols if isinstance(s, Parameter)
+        },
+        **emitter.tables(),
+    )
+
+
+def _declaration(symbol: Declared, place: Place, emitter: Emitter) -> Declaration:
+    return Declaration(
+        symbol.node.kind,
+        symbol.name,
+        place,
+        symbol.settings.fixed,
+        {key: emitter.include(routine) for key, routine in symbol.settings.computed.items()},
+        symbol.parameters,
+        symbol.result,
+        {name: method.spelt() for name, method in symbol.methods.items()},
+    )

@@ -1,0 +1,75 @@
+"""From a source to diagnostics, and to bytecode if none of them is an error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import RLock
+from typing import TYPE_CHECKING
+
+from luma.compiler.checker.body import TooComplex
+from luma.compiler.checker.program import Checked, check
+from luma.compiler.checker.unit import Unit
+from luma.compiler.codegen import generate
+from luma.compiler.sources import File, Loader, Reader
+from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic, Label, Source
+from luma.core.errors import CompileError
+from luma.core.limits import Limits
+from luma.vm.bytecode import Bytecode
+
+if TYPE_CHECKING:
+    from luma.compiler.index import Index
+
+_FRAMES = 10_000
+_DEEP_STACK = RLock()
+
+
+class Compilation:
+    """A program that has been checked. `found` is in source order."""
+
+    def __init__(
+        self, source: Source, limits: Limits, read: Reader | None, index: "Index | None" = None
+    ) -> None:
+        loader, self.unit = Loader(limits, read), Unit(limits, index)
+        self.files: list[File] = []
+        self.checked: Checked | None = None
+        with _deep_stack():
+            try:
+                self.files = loader.load(source)
+                self.checked = check(self.unit, self.files)
+            except TooComplex as error:
+                message = "the types here take too long to work out"
+                help_ = "declare the types of the variables, or move a part into a function"
+                self.unit.report.add(Code.LIMIT_EXCEEDED, message, error.args[0], help=help_)
+            except RecursionError:
+                message = f"the definitions in {source.name} depend on each other too deeply"
+                help_ = "declare what functions return, and put each definition before its uses"
+                loader.found.append(Diagnostic(Code.LIMIT_EXCEEDED, message, None, help_))
+        self.found = self._in_order(loader.found + self.unit.report.found)
+
+    def _in_order(self, found: list[Diagnostic]) -> list[Diagnostic]:
+        files = {file.source: at for at, file in enumerate(self.files)}
+
+        def position(diagnostic: Diagnostic) -> tuple[int, int]:
+            span = diagnostic.primary.span if isinstance(diagnostic.primary, Label) else None
+            return (files.get(span.source, 0), span.start) if span else (-1, 0)
+
+        return sorted(dict.fromkeys(found), key=position)
+
+    def bytecode(self, tests: bool) -> Bytecode:
+        if not self.checked or not all(diagnostic.is_warning for diagnostic in self.found):
+            raise CompileError(self.found)
+        with _deep_stack():
+            return generate(self.unit, self.files, self.checked, tests)
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    """The checker recurses as the source nests, taking several frames for each level."""
+    with _DEEP_STACK:
+        before = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(before, _FRAMES))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(before)

@@ -1,0 +1,75 @@
+"""Code before it is numbered: its instructions refer to things, not to places in tables."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from luma.core.diagnostics import Span
+from luma.core.effects import Purity
+from luma.vm.bytecode import Form
+from luma.vm.opcodes import Op
+
+
+class Local:
+    """A slot. Each routine that holds or captures it gives it a number of its own."""
+
+    __slots__ = ()
+
+
+class Step(Struct, gc=False):
+    """One instruction. Its operand is a `Local`, a `Routine`, a count, or a table's entry."""
+
+    op: Op
+    span: Span
+    operand: Any = None
+
+
+Rope: TypeAlias = Step | Sequence["Rope"]
+"""Steps in order, nested freely, so that joining two pieces of code copies neither."""
+
+
+class Routine:
+    """A function. It exists before its body is known, so that calls can refer to it."""
+
+    def __init__(self, name: str, span: Span, purity: Purity, form: Form = Form.PLAIN) -> None:
+        self.name, self.span, self.purity, self.form = name, span, purity, form
+        self.parameters: list[Local] = []
+        self.captures: list[Local] = []
+        self.steps: list[Step] = []
+
+    def define(self, code: Rope) -> None:
+        """Give it its body. A closure captures each local that it reads and never sets."""
+        self.steps = flatten(code)
+        if self.form is not Form.PLAIN:
+            uses = [step for step in self.steps if type(step.operand) is Local]
+            own = {*self.parameters, *(step.operand for step in uses if step.op is not Op.LOAD)}
+            self.captures = list(dict.fromkeys(s.operand for s in uses if s.operand not in own))
+
+    def closure(self, span: Span) -> Rope:
+        """The code that makes a closure of it."""
+        return [[Step(Op.LOAD, span, each) for each in self.captures], Step(Op.CLOSURE, span, self)]
+
+
+def flatten(code: Rope) -> list[Step]:
+    steps: list[Step] = []
+    open_: list[Iterator[Rope]] = [iter((code,))]
+    while open_:
+        for piece in open_[-1]:
+            if isinstance(piece, Step):
+                steps.append(piece)
+            else:
+                open_.append(iter(piece))
+                break
+        else:
+            open_.pop()
+    return steps
+
+
+def either(span: Span, condition: Rope, then: Rope, otherwise: Rope = ()) -> Rope:
+    rest = [Step(Op.ELSE, span), otherwise] if otherwise else ()
+    return [condition, Step(Op.IF, span), then, rest, Step(Op.END, span)]
+
+
+def push(span: Span, constant: Any) -> Step:
+    return Step(Op.CONST, span, constant)
