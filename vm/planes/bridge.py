@@ -10,7 +10,7 @@ from luma.core.effects import Access, Action
 from luma.core.errors import LumaError
 from luma.stdlib.lma import check_arguments
 from luma.vm.bytecode import Declaration
-from luma.vm.fiber import Fiber
+from luma.vm.fiber import Fiber, Layer
 from luma.vm.planes.gate import Gate
 from luma.vm.planes.host import Host, Visit
 from luma.vm.planes.listing import search
@@ -35,6 +35,9 @@ class Bridge:
         self._turn_ends = monotonic() + _TURN_SECONDS
 
     async def prepare(self) -> None:
+        if self._run.offline and type(self._run.layer) is Layer:
+            message = "an lma script cannot be planned or replayed: its tools would really run"
+            raise LumaError(Code.USAGE, message)
         self._gate.host.file()
 
     async def call(self, fiber: Fiber, declaration: Declaration, arguments: Any) -> Any:

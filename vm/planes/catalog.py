@@ -145,9 +145,10 @@ class Catalog:
     async def _list(self, group: Group, holder: Holder) -> Listed:
         try:
             listing = await group.listing(holder)
-        except LumaError as error:
+        except Exception as error:
             self._quick.discard(group)
-            return LumaError(error.code, holder.environment.redact(error.message))
+            message = error.message if isinstance(error, LumaError) else repr(error)
+            return LumaError(Code.TOOL_FAILED, holder.environment.redact(message))
         if not group.remote:
             self._quick.add(group)
         return listing

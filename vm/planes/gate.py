@@ -116,6 +116,9 @@ class Gate:
         self.trace.append(call := Call(ref, False, 0.0, bool(meter or price), None))
         return call
 
+    async def use(self, ref: str, arguments: dict[str, Any]) -> Any:
+        return await self.call(await self.find(ref), arguments)
+
     async def call(self, target: Target, arguments: dict[str, Any]) -> Any:
         verb = target.verb
         call = await self.admit(verb.shown)

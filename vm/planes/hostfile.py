@@ -162,7 +162,9 @@ def _model(name: str, table: Any) -> ModelEntry:
     if "api_key" in table or not isinstance(variable, str | None):
         help = 'write api_key_env = "OPENAI_API_KEY"'
         raise _invalid(f"{where} must give its key as a variable's name", help)
-    _convert(table, ModelSettings, where)
+    if _convert(table, ModelSettings, where).provider == "local":
+        help = "start a model server, and give its `base_url`"
+        raise _invalid(f"{where} cannot be the embedded model", help)
     return ModelEntry(table, variable)
 
 

@@ -1,0 +1,1 @@
+"""`lumavm serve`: scripts and tools over HTTP, and the playground."""

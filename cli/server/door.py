@@ -1,0 +1,131 @@
+"""Who gets in, with how large a body, and how many at once."""
+
+import asyncio
+import sys
+from collections import Counter
+from functools import lru_cache
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from luma.cli.server.messages import Refusal
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.json_text import InvalidJson, parse
+from luma.vm.planes.host import Host, Visit
+
+_BODY_SECONDS = 30
+
+
+def is_loopback(name: str) -> bool:
+    try:
+        return ip_address(name).is_loopback
+    except ValueError:
+        return name.lower() == "localhost"
+
+
+@lru_cache(maxsize=16)
+def _names_loopback(host_header: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    except ValueError:
+        return False
+
+
+class Door:
+    """`local` says that the server listens on loopback alone."""
+
+    def __init__(self, host: Host, *, local: bool, max_body: int, max_runs: int) -> None:
+        self._host, self._local, self._max_body, self._max_runs = host, local, max_body, max_runs
+        self._running: Counter[str] = Counter()
+        self._logged = ""
+
+    def check_host(self) -> bool:
+        """Whether the host has callers. What is wrong with its file goes to the log alone."""
+        try:
+            has_callers = self._host.file().has_callers
+        except LumaError as error:
+            raise self._broken(error) from None
+        if not has_callers and not self._local:
+            raise Refusal(503, Code.CONFIG_INVALID, "off loopback, luma.toml must have [callers]")
+        self._logged = ""
+        return has_callers
+
+    def identify(self, request: web.BaseRequest) -> Visit:
+        headers = request.headers
+        if self.check_host():
+            scheme, _, token = headers.get("Authorization", "").partition(" ")
+            try:
+                visit = self._host.authenticate(token.strip())
+            except LumaError as error:
+                raise self._broken(error) from None
+            if visit and scheme.lower() == "bearer":
+                return visit
+            message = "send a token that this host knows, as `Authorization: Bearer TOKEN`"
+            raise Refusal(401, Code.TOOL_DENIED, message, {"WWW-Authenticate": "Bearer"})
+        name = headers.get("Host", "")
+        if (
+            not _names_loopback(name)
+            or headers.get("Origin") not in (None, f"http://{name}")
+            or headers.get("Sec-Fetch-Site") not in (None, "same-origin", "none")
+        ):
+            message = (
+                "without [callers] in luma.toml, only same-origin requests to localhost get in"
+            )
+            raise Refusal(403, Code.TOOL_DENIED, message)
+        return self._host.visit()
+
+    async def body(self, request: web.BaseRequest) -> Any:
+        """The request's JSON. No body at all is an empty object."""
+        content = request.content
+        if (request.content_length or 0) > self._max_body:
+            raise self._too_large()
+        try:
+            data = content.read_nowait() if content.is_eof() else b""
+            if not content.at_eof():
+                data = await self._rest(request, data)
+            if len(data) > self._max_body:
+                raise self._too_large()
+            return parse(data.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        except InvalidJson as error:
+            raise Refusal(400, Code.USAGE, f"the body is not JSON: {error}") from None
+        except LumaError as error:
+            raise Refusal(400, error.code, error.message) from None
+        except TimeoutError:
+            raise Refusal(408, Code.TIMEOUT, f"the body took over {_BODY_SECONDS} s") from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise Refusal(400, Code.USAGE, "the body is cut short or wrongly encoded") from None
+
+    def enter(self, visit: Visit) -> None:
+        """Take a place for a run. Where there are other callers, one may fill only half."""
+        name, running = visit.caller.name, self._running
+        shared = name and len(self._host.file().callers) > 1
+        if running.total() >= self._max_runs or (shared and 2 * running[name] >= self._max_runs):
+            message = "too many runs are under way; try again shortly"
+            raise Refusal(429, Code.LIMIT_EXCEEDED, message, {"Retry-After": "1"})
+        running[name] += 1
+
+    def leave(self, visit: Visit) -> None:
+        self._running[visit.caller.name] -= 1
+
+    async def _rest(self, request: web.BaseRequest, start: bytes) -> bytes:
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        data = bytearray(start)
+        async with asyncio.timeout(_BODY_SECONDS):
+            while len(data) <= self._max_body and (chunk := await request.content.readany()):
+                data += chunk
+        return bytes(data)
+
+    def _too_large(self) -> Refusal:
+        return Refusal(413, Code.LIMIT_EXCEEDED, f"the body is over {self._max_body:,} bytes")
+
+    def _broken(self, error: LumaError) -> Refusal:
+        if self._logged != (text := str(error)):
+            print(text, file=sys.stderr)
+            self._logged = text
+        message = "this host's luma.toml or .env is broken; the server's log says how"
+        return Refusal(503, Code.CONFIG_INVALID, message)

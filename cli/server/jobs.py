@@ -1,0 +1,52 @@
+"""What the server and a worker say to each other: one JSON message a line."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from luma.cli.server.messages import Failure, Finding
+from luma.core.limits import BYTES
+
+LARGEST_VALUE = 32 * BYTES["MB"]
+LONGEST_LINE = 2 * LARGEST_VALUE
+
+
+class Job(Struct, tag=True):
+    """`models` has the settings, keys included, of those that the host offers this caller."""
+
+    source: str
+    inputs: dict[str, Any]
+    models: dict[str, dict[str, Any]]
+    seconds: float
+    check_only: bool
+
+
+class Printed(Struct, tag=True):
+    line: str
+
+
+class Question(Struct, tag=True):
+    """Find the verb that a tool's name means, call a verb, or admit one request to a model."""
+
+    id: int
+    kind: Literal["find", "use", "ask"]
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class Answer(Struct, tag=True):
+    id: int
+    value: Any = None
+    error: Failure | None = None
+    help: str = ""
+
+
+class Done(Struct, tag=True):
+    result: Raw
+    error: Failure | None
+    diagnostics: list[Finding]
+
+
+from_server = msgspec.json.Decoder(Job | Answer).decode
+from_worker = msgspec.json.Decoder(Printed | Question | Done).decode

@@ -1,0 +1,21 @@
+export const byId = (id) => document.getElementById(id);
+
+/** An element. Children that are strings become text nodes, so nothing here can become markup. */
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter((child) => child || child === 0));
+  return node;
+}
+
+export const span = (className, ...children) => element("span", { className }, ...children);
+
+export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+/** Runs `action` once the calls have paused for `ms`. */
+export function debounced(ms, action) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, ms);
+  };
+}

@@ -1,0 +1,165 @@
+"""What each path answers. Every answer but the playground's files is JSON."""
+
+import traceback
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import Any
+
+from aiohttp import web
+from msgspec.structs import asdict
+
+from luma.cli.server.door import Door
+from luma.cli.server.messages import Refusal, as_object, as_script
+from luma.cli.server.scripts import LmaScripts
+from luma.cli.server.workers import Workers
+from luma.core import VERSION
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.values import encode
+from luma.vm.environment import Environment
+from luma.vm.planes.gate import Gate
+from luma.vm.planes.host import Host, Visit
+from luma.vm.planes.listing import search
+from luma.vm.runtime import Runtime
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
+_ADAPTERS = "/api/adapters/"
+_MOST_LISTED = 200
+_STATUSES = {Code.TOOL_NOT_FOUND: 404, Code.BUDGET_EXCEEDED: 402, Code.TIMEOUT: 504}
+_MEDIA_TYPES = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def _json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(
+        body=encode(value), status=status, headers=headers, content_type="application/json"
+    )
+
+
+def _file(name: str, content: bytes) -> Handler:
+    media_type = _MEDIA_TYPES[name.rpartition(".")[2]]
+
+    async def send(request: web.BaseRequest) -> web.Response:
+        return web.Response(
+            body=content, headers=_PAGE_HEADERS, content_type=media_type, charset="utf-8"
+        )
+
+    return send
+
+
+class Routes:
+    def __init__(self, runtime: Runtime, host: Host, door: Door) -> None:
+        self._runtime, self._host, self._door = runtime, host, door
+        self._lma: LmaScripts = runtime.shared(LmaScripts, lambda: LmaScripts(runtime))
+        self._workers: Workers = runtime.shared(Workers, Workers)
+        self._table: dict[str, tuple[str, Handler]] = {
+            "/api/lmx/run": ("POST", self.script),
+            "/api/lmx/check": ("POST", self.script),
+            _ADAPTERS: ("POST", self.adapter),
+            "/api/tools": ("GET", self.tools),
+            "/api/examples": ("GET", self.examples),
+            "/health": ("GET", self.health),
+        }
+        for entry in files("luma.cli.server").joinpath("playground").iterdir():
+            if entry.name.rpartition(".")[2] in _MEDIA_TYPES:
+                path = "/" if entry.name == "index.html" else f"/playground/{entry.name}"
+                self._table[path] = "GET", _file(entry.name, entry.read_bytes())
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            path = request.path
+            route = self._table.get(_ADAPTERS if path.startswith(_ADAPTERS) else path)
+            if route is None:
+                raise Refusal(404, Code.USAGE, "no such path; scripts go to POST /api/lmx/run")
+            method, handler = route
+            if method != request.method and (method, request.method) != ("GET", "HEAD"):
+                raise Refusal(405, Code.USAGE, f"this path takes {method}", {"Allow": method})
+            return await handler(request)
+        except Refusal as refusal:
+            return _json({"ok": False, "error": refusal.failure}, refusal.status, refusal.headers)
+        except Exception:
+            traceback.print_exc()
+            error = {"code": Code.RUNTIME_ERROR, "message": "the server failed; its log says how"}
+            return _json({"ok": False, "error": error}, 500)
+
+    async def script(self, request: web.BaseRequest) -> web.Response:
+        visit = self._door.identify(request)
+        script = as_script(await self._door.body(request))
+        check_only = request.path.endswith("check")
+        self._door.enter(visit)
+        try:
+            if script.mode == "lma":
+                report = await self._lma.run(script, visit, check_only=check_only)
+            else:
+                report = await self._workers.run(script, self._gate(visit), check_only=check_only)
+        finally:
+            self._door.leave(visit)
+        return _json(report, 200 if report.ok else 422)
+
+    async def adapter(self, request: web.BaseRequest) -> web.Response:
+        visit = self._door.identify(request)
+        system, _, function = request.path.removeprefix(_ADAPTERS).partition("/")
+        if not function:
+            raise Refusal(404, Code.USAGE, f"the path is {_ADAPTERS}SYSTEM/FUNCTION")
+        arguments, gate = as_object(await self._door.body(request)), self._gate(visit)
+        self._door.enter(visit)
+        try:
+            result = await gate.use(f"{system}.{function}", arguments)
+        except LumaError as error:
+            message = gate.environment.redact(error.message)
+            raise Refusal(_STATUSES.get(error.code, 422), error.code, message) from None
+        finally:
+            self._door.leave(visit)
+        return _json({"ok": True, "result": result})
+
+    async def tools(self, request: web.BaseRequest) -> web.Response:
+        gate = self._gate(self._door.identify(request))
+        try:
+            survey = await gate.survey()
+            plane, query = request.query.get("plane"), request.query.get("q", "")
+            listings = survey.planes.get(plane, []) if plane else survey.listings
+            found, total = search(listings, query, gate.scope, _MOST_LISTED)
+            verbs = [
+                {
+                    "ref": verb.shown,
+                    "description": verb.function.description,
+                    "parameters": verb.parameters,
+                    "provider": verb.provider,
+                    "price": gate.price(verb.ref),
+                }
+                for verb in found
+            ]
+            account = {"caller": gate.caller.name or None, "credits": gate.credits_left()}
+        except LumaError as error:
+            raise Refusal(503, error.code, error.message) from None
+        listed = {"planes": survey.counts(gate.scope), "total": total, "problems": survey.problems}
+        return _json({"ok": True, **account, **listed, "verbs": verbs})
+
+    async def examples(self, request: web.BaseRequest) -> web.Response:
+        """An example may name any verb, so a caller with a scope is shown none."""
+        whole = self._door.identify(request).scope.whole
+        examples = []
+        for entry in self._host.file().examples if whole else ():
+            try:
+                source = (self._host.root / entry.file).read_text("utf-8-sig", "replace")
+            except OSError as error:
+                source = f"{entry.file} cannot be read: {error.strerror}"
+            mode = "luma" if entry.file.endswith(".luma") else "lma"
+            examples.append({**asdict(entry), "mode": mode, "source": source})
+        return _json({"ok": True, "examples": examples})
+
+    async def health(self, request: web.BaseRequest) -> web.Response:
+        self._door.check_host()
+        return _json({"ok": True, "version": VERSION})
+
+    def _gate(self, visit: Visit) -> Gate:
+        return Gate(self._runtime, visit, Environment(self._host.root, self._host.variables, False))

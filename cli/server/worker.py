@@ -1,0 +1,147 @@
+"""A process that compiles and runs Luma source for the server, one job at a time.
+
+It has no tool, meter or variable of its own: it asks the server, over descriptor 3, for each call.
+"""
+
+import asyncio
+import resource
+import socket
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+from luma.cli.server import jobs
+from luma.cli.server.confinement import LIMITS, LINES_BEFORE, NAME, compile_confined
+from luma.cli.server.messages import Report
+from luma.core.codes import Code
+from luma.core.effects import Effect
+from luma.core.errors import LumaError
+from luma.core.limits import BYTES
+from luma.core.values import encode
+from luma.vm.execution import Run
+from luma.vm.fiber import Fiber, Layer
+from luma.vm.options import Options
+from luma.vm.program import Program
+from luma.vm.runtime import Runtime, new_event_loop
+from luma.vm.tools.contract import reachable_tools
+
+MEMORY = BYTES["GB"]
+_MOST_PRINTED = 10_000
+
+
+class _KeepingCodes(Layer):
+    """Keeps the gate's own error, which the toolbox would reword as TOOL_FAILED."""
+
+    async def perform(self, fiber: Fiber, effect: Effect) -> Any:
+        try:
+            return await effect.perform()
+        except LumaError as error:
+            relayed = effect.kind == "tool" and isinstance(error.__cause__, LumaError)
+            raise error.__cause__ if relayed and error.__cause__ else error from None
+
+
+class _Worker:
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer, self._ids = writer, count()
+        self._waiting: dict[int, asyncio.Future[jobs.Answer]] = {}
+        self._lines = self._characters = 0
+
+    async def listen(self, reader: asyncio.StreamReader) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while line := await reader.readline():
+                message = jobs.from_server(line)
+                if isinstance(message, jobs.Job):
+                    tasks.create_task(self._do(message))
+                elif (waiting := self._waiting.pop(message.id, None)) and not waiting.done():
+                    waiting.set_result(message)
+
+    async def admit_request(self, model: str) -> None:
+        """The asker calls this, on the run's `host`, before each request."""
+        await self._ask("ask", model, {})
+
+    async def _do(self, job: jobs.Job) -> None:
+        report, result = Report(), b"null"
+        self._lines = self._characters = 0
+        try:
+            program = compile_confined(job.source, job.models)
+            report.note(program.warnings, NAME, LINES_BEFORE)
+            if not job.check_only:
+                result = _sized(encode(await self._run(program, job)), "the result")
+        except LumaError as error:
+            report.fail(error, NAME, LINES_BEFORE)
+        self._send(jobs.Done(Raw(result), report.error, report.diagnostics))
+
+    async def _run(self, program: Program, job: jobs.Job) -> Any:
+        tools = {}
+        for tool in reachable_tools(program):
+            try:
+                ref = await self._ask("find", tool.fixed.get("function") or tool.name, {})
+            except LumaError as error:
+                error.place = tool.place
+                raise
+            tools[tool.name] = self._relay(ref)
+        with tempfile.TemporaryDirectory(dir=".") as root:
+            options = Options(
+                inputs=job.inputs,
+                root=root,
+                tools=tools,
+                timeout=job.seconds,
+                limit=LIMITS,
+                environment={},
+                on_print=self._print,
+                host=self,
+            )
+            async with Runtime() as runtime:
+                run = Run(runtime, program, options)
+                run.layer = _KeepingCodes()
+                return (await run.execute()).value
+
+    def _relay(self, ref: str) -> Callable[..., Awaitable[Any]]:
+        async def use(**arguments: Any) -> Any:
+            return await self._ask("use", ref, arguments)
+
+        return use
+
+    async def _ask(
+        self, kind: Literal["find", "use", "ask"], name: str, arguments: dict[str, Any]
+    ) -> Any:
+        question = jobs.Question(next(self._ids), kind, name, arguments)
+        self._writer.write(_sized(encode(question), "the call") + b"\n")
+        self._waiting[question.id] = waiting = asyncio.get_running_loop().create_future()
+        answer: jobs.Answer = await waiting
+        if error := answer.error:
+            raise LumaError(Code[error.code], error.message, help=answer.help, fatal=kind == "ask")
+        return answer.value
+
+    def _print(self, line: str) -> None:
+        self._lines, self._characters = self._lines + 1, self._characters + len(line)
+        if self._lines > _MOST_PRINTED or self._characters > jobs.LARGEST_VALUE // 8:
+            message = f"a script may print {_MOST_PRINTED:,} lines, and 4 MB in all"
+            raise LumaError(Code.LIMIT_EXCEEDED, message, fatal=True)
+        self._send(jobs.Printed(line))
+
+    def _send(self, message: Struct) -> None:
+        self._writer.write(encode(message) + b"\n")
+
+
+def _sized(data: bytes, what: str) -> bytes:
+    LIMITS.check_size(len(data), what)
+    return data
+
+
+async def _main() -> None:
+    link = socket.socket(fileno=3)
+    reader, writer = await asyncio.open_connection(sock=link, limit=jobs.LONGEST_LINE)
+    await _Worker(writer).listen(reader)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # A lower limit is in force already.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_main())

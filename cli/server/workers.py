@@ -1,0 +1,212 @@
+"""Runs the Luma programs that requests bring, each in a process that can be killed.
+
+Unlike lma, Luma can loop and allocate. In the server's own process one program could hold the
+interpreter lock, or take all the memory, for everyone. Its calls come back here to pass the gate.
+"""
+
+import asyncio
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from luma.cli.server import jobs
+from luma.cli.server.messages import Failure, Report, Script
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.values import encode
+from luma.vm.planes.gate import Gate
+from luma.vm.planes.host import OWNER
+from luma.vm.planes.scope import MODELS
+from luma.vm.tools.lifeline import Lifeline
+
+_MOST_AT_ONCE, _MOST_FOR_ONE_CALLER, _MOST_IDLE = 16, 6, 2
+_JOBS_IN_A_LIFE = 500
+_LATE_SECONDS = 2.0
+"""A worker that has not reported its own time-out by then is killed."""
+_INHERITED = ("PATH", "PYTHON", "HOME", "LD_", "SSL_", "LUMA_DEBUG", "COVERAGE_")
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.jobs = 0
+        self._lifeline, self._folder = Lifeline(), tempfile.mkdtemp(prefix="luma-worker-")
+        self._child: asyncio.subprocess.Process | None = None
+        self._writer: asyncio.StreamWriter | None = None
+
+    async def start(self) -> None:
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(_INHERITED) or name.upper().endswith("_PROXY")
+        }
+        argv = [sys.executable, "-m", "luma.cli.server.worker"]
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.reader, self._writer = await asyncio.open_connection(
+                sock=ours, limit=jobs.LONGEST_LINE
+            )
+            self._child = await asyncio.create_subprocess_exec(
+                *self._lifeline.command(argv, worker=True),
+                stdin=theirs.fileno(),
+                cwd=self._folder,
+                env=variables,
+                start_new_session=True,
+            )
+
+    def send(self, message: jobs.Job | jobs.Answer) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(encode(message) + b"\n")
+
+    async def close(self) -> None:
+        self._lifeline.cut()
+        if self._writer:
+            self._writer.close()
+        if self._child:
+            with suppress(ProcessLookupError):
+                self._child.kill()
+            await self._child.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._idle: list[_Process] = []
+        self._places = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._shares = defaultdict[str, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_MOST_FOR_ONE_CALLER)
+        )
+
+    async def run(self, script: Script, gate: Gate, *, check_only: bool) -> Report:
+        """The wait for a free worker counts toward the script's time."""
+        report, seconds = Report(trace=gate.trace), gate.host.seconds
+        late = Failure(Code.TIMEOUT, f"the run took longer than its {seconds:g} s")
+        try:
+            models = _models(gate)
+            async with (
+                asyncio.timeout(seconds + _LATE_SECONDS),
+                self._shares[gate.caller.name],
+                self._places,
+            ):
+                left = max(0.001, gate.deadline - monotonic())
+                job = jobs.Job(script.source, script.inputs or {}, models, left, check_only)
+                done = await self._attend(job, gate, report)
+            report.result, report.error, report.diagnostics = (
+                done.result,
+                done.error,
+                done.diagnostics,
+            )
+            if done.error and done.error.code == Code.TIMEOUT and monotonic() >= gate.deadline:
+                report.error = late
+            report.ok = done.error is None
+        except TimeoutError:
+            report.ok, report.error = False, late
+        except LumaError as error:
+            report.fail(error)
+        return report
+
+    async def close(self) -> None:
+        await asyncio.gather(*(process.close() for process in self._idle))
+
+    async def _attend(self, job: jobs.Job, gate: Gate, report: Report) -> jobs.Done:
+        while self._idle and self._idle[-1].reader.at_eof():
+            await self._idle.pop().close()
+        process = self._idle.pop() if self._idle else _Process()
+        answering: set[asyncio.Task[None]] = set()
+        reusable = False
+        try:
+            if not process.jobs:
+                await process.start()
+            process.jobs += 1
+            process.send(job)
+            while (line := await process.reader.readline()).endswith(b"\n"):
+                message = jobs.from_worker(line)
+                if isinstance(message, jobs.Done):
+                    spent = message.error and message.error.code in (
+                        Code.TIMEOUT,
+                        Code.LIMIT_EXCEEDED,
+                    )
+                    reusable = not spent and process.jobs < _JOBS_IN_A_LIFE
+                    return message
+                if isinstance(message, jobs.Printed):
+                    report.output.append(message.line)
+                else:
+                    answering.add(task := asyncio.create_task(_answer(message, job, gate, process)))
+                    task.add_done_callback(answering.discard)
+            raise _died()
+        except ConnectionError:
+            raise _died() from None
+        finally:
+            for task in answering:
+                task.cancel()
+            if reusable and len(self._idle) < _MOST_IDLE:
+                self._idle.append(process)
+            else:
+                await process.close()
+
+
+def _died() -> LumaError:
+    return LumaError(Code.LIMIT_EXCEEDED, "the program's process ended, most likely out of memory")
+
+
+def _models(gate: Gate) -> dict[str, dict[str, Any]]:
+    """Those of the host file that are in scope, and for its owner that of the environment."""
+    variable, models = gate.environment.setting, {}
+    if gate.caller is OWNER and variable("LUMA_BASE_URL") and variable("LUMA_MODEL"):
+        names = {"base_url": "LUMA_BASE_URL", "model": "LUMA_MODEL", "api_key": "LUMA_API_KEY"}
+        models["Default"] = {key: variable(name) for key, name in names.items()}
+    for name, entry in gate.host.file().models.items():
+        if gate.scope.allows(f"{MODELS}:{name}"):
+            models[name] = {**entry.settings, "api_key": variable(entry.api_key_env or "")}
+    return models
+
+
+async def _answer(question: jobs.Question, job: jobs.Job, gate: Gate, process: _Process) -> None:
+    answer, name = jobs.Answer(question.id), question.name
+    try:
+        if question.kind == "use":
+            answer.value = await gate.use(name, question.arguments)
+            if len(encode(answer.value)) > jobs.LARGEST_VALUE:
+                answer.value = None
+                raise LumaError(Code.LIMIT_EXCEEDED, f"the result of `{name}` is over 32 MB")
+        elif question.kind == "find":
+            answer.value = await _find(name, gate)
+        else:
+            await _admit(name, job, gate)
+    except LumaError as error:
+        redact = gate.environment.redact
+        answer.error, answer.help = Failure(error.code, redact(error.message)), redact(error.help)
+    process.send(answer)
+
+
+async def _find(name: str, gate: Gate) -> str:
+    """A reference, or the last part of just one visible verb's."""
+    if "." not in name and ":" not in name:
+        refs = [
+            verb.shown
+            for listing in (await gate.survey()).listings
+            for verb in listing.visible(gate.scope)
+            if verb.ref.endswith((f".{name}", f":{name}"))
+        ]
+        if len(refs) != 1:
+            found = f"could be {' or '.join(refs[:5])}" if refs else "is not a verb of this host"
+            help = 'give its reference, as in { function: "a-text.Slug" }'
+            raise LumaError(Code.TOOL_NOT_FOUND, f"`{name}` {found}", help=help)
+        name = refs[0]
+    return (await gate.find(name)).verb.shown
+
+
+async def _admit(model: str, job: jobs.Job, gate: Gate) -> None:
+    if model not in job.models:
+        help = (
+            f"it offers you {', '.join(job.models)}"
+            if job.models
+            else "add [models.Default] to luma.toml"
+        )
+        raise LumaError(Code.CAPABILITY_MISSING, "this host offers you no default model", help=help)
+    (await gate.admit(f"{MODELS}:{model}")).ok = True

@@ -1,0 +1,1 @@
+from tests.support.hosting import client, install  # noqa: F401
