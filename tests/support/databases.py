@@ -1,0 +1,205 @@
+"""Real databases for tests and benchmarks. Servers listen on loopback and keep to one folder.
+
+with postgres() as server:          # or mariadb()
+    database = server.create()      # or Sqlite(path), DuckDb(path)
+    database.sql("create table t (id int)")
+    database.url                    # for a `datasource`
+"""
+
+import asyncio
+import glob
+import os
+import pwd
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.project import require_program
+
+PASSWORD = "s3cret/p@ss"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Sqlite:
+    kind = "sqlite"
+
+    def __init__(self, path):
+        self.path, self.url = path, f"{self.kind}:///{path}"
+
+    def connect(self):
+        return sqlite3.connect(self.path, 30, isolation_level=None)
+
+    def sql(self, *statements):
+        """Run the statements, and give the rows of the last."""
+        with closing(self.connect()) as db:
+            return [db.execute(statement).fetchall() for statement in statements][-1]
+
+
+class DuckDb(Sqlite):
+    kind = "duckdb"
+
+    def connect(self):
+        return pytest.importorskip("duckdb").connect(self.path)
+
+
+class Database:
+    """One database of a server."""
+
+    def __init__(self, server, name):
+        self.server, self.name, self.kind = server, name, server.kind
+        self.url = f"{self.kind}://luma:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/{name}"
+
+    def sql(self, *statements):
+        return asyncio.run(self.server.execute(self, statements))
+
+
+class Server:
+    """As root it runs as `nobody`, since PostgreSQL refuses root."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self._numbers = Path(folder), free_port(), count()
+        self._user, self._process = {}, None
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self.admin = Database(self, self.first_database)
+        self.initialise()
+
+    def spawn(self, *argv):
+        with open(self.folder / "log", "a") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            return subprocess.Popen(argv, cwd=self.folder, **streams, **self._user)
+
+    def check(self, healthy):
+        assert healthy, (self.folder / "log").read_text()
+
+    def start(self):
+        self._process, deadline = self.spawn(*self.command()), time.monotonic() + 90
+        while True:
+            try:
+                return self.admin.sql("select 1")
+            except Exception:
+                self.check(self._process.poll() is None and time.monotonic() < deadline)
+                time.sleep(0.05)
+
+    def stop(self):
+        if self._process:
+            self._process.send_signal(self.stop_signal)
+            self._process.wait(60)
+
+    def create(self):
+        name = f"test{next(self._numbers)}"
+        self.admin.sql(f"create database {name}")
+        return Database(self, name)
+
+
+class Postgres(Server):
+    kind, first_database, stop_signal = "postgresql", "postgres", signal.SIGINT
+
+    @staticmethod
+    def program(name):
+        return require_program(name, *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True))
+
+    def initialise(self):
+        pytest.importorskip("asyncpg")
+        (self.folder / "password").write_text(PASSWORD)
+        options = "-D data -U luma -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
+        self.check(self.spawn(self.program("initdb"), *options.split()).wait() == 0)
+
+    def command(self):
+        return [self.program("postgres"), *f"-D data -h 127.0.0.1 -p {self.port} -k".split(), ""]
+
+    async def execute(self, database, statements):
+        import asyncpg
+
+        db = await asyncpg.connect(database.url)
+        try:
+            return [list(map(tuple, await db.fetch(statement))) for statement in statements][-1]
+        finally:
+            await db.close()
+
+    def disconnect(self, database):
+        """Break every connection to `database`."""
+        others = f"from pg_stat_activity where datname = '{database.name}'"
+        self.admin.sql(f"select pg_terminate_backend(pid) {others}")
+
+
+class MariaDb(Server):
+    kind, first_database, stop_signal = "mysql", "mysql", signal.SIGTERM
+
+    def initialise(self):
+        pytest.importorskip("asyncmy")
+        (self.folder / "init.sql").write_text(
+            f"create user if not exists luma@'127.0.0.1' identified by '{PASSWORD}';\n"
+            "grant all on *.* to luma@'127.0.0.1';\n"
+        )
+        install = require_program("mariadb-install-db")
+        self.check(self.spawn(install, *self._options(), "--skip-test-db").wait() == 0)
+
+    def _options(self):
+        return ["--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=16M"]
+
+    def command(self):
+        return [
+            require_program("mariadbd", "/usr/sbin"),
+            *self._options(),
+            *f"--bind-address=127.0.0.1 --port={self.port} --skip-name-resolve".split(),
+            *(f"--socket={self.folder}/socket", f"--init-file={self.folder}/init.sql"),
+            "--character-set-server=utf8mb4",
+        ]
+
+    async def connect(self, database):
+        import asyncmy
+
+        login = {"user": "luma", "password": PASSWORD, "database": database.name}
+        return await asyncmy.connect(host="127.0.0.1", port=self.port, autocommit=True, **login)
+
+    async def execute(self, database, statements):
+        async with await self.connect(database) as db, db.cursor() as cursor:
+            for statement in statements:
+                await cursor.execute(statement)
+            return list(await cursor.fetchall())
+
+    def disconnect(self, database):
+        others = f"from information_schema.processlist where db = '{database.name}'"
+        for (number,) in self.admin.sql(f"select id {others}"):
+            self.admin.sql(
+                f"begin not atomic declare continue handler for 1094 begin end; kill {number}; end"
+            )
+
+
+@contextmanager
+def _serving(kind):
+    folder, server = tempfile.mkdtemp(prefix="luma-db-"), None
+    try:
+        server = kind(folder)
+        server.start()
+        yield server
+    finally:
+        if server:
+            server.stop()
+        shutil.rmtree(folder)
+
+
+def postgres():
+    return _serving(Postgres)
+
+
+def mariadb():
+    return _serving(MariaDb)

@@ -1,0 +1,60 @@
+"""`lumac check --db`: each statement is prepared by the live database, and nothing is run."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic
+from luma.core.errors import LumaError
+from luma.vm.data.faults import Fault, Kind
+from luma.vm.data.rows import Column, Shape
+from luma.vm.data.statements import Statement
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+_CAN_FILL = {
+    "text": {"string", "json", "array", "object"},
+    "number": {"int", "float", "string", "bool", "json"},
+    "bool": {"bool", "json"},
+}
+
+
+async def check_statements(run: "Run") -> list[Diagnostic]:
+    """What is wrong with the statements. Raises LumaError if a database is out of reach."""
+    found: list[Diagnostic] = []
+    for declaration in run.program.bytecode.declarations:
+        if declaration.kind in ("query", "command"):
+            statement = run.databases.statement(declaration)
+            await run.databases.ready(statement.settings.datasource, {declaration.kind})
+            found += [
+                Diagnostic(Code.SQL_INVALID, error.message, declaration.place, error.help)
+                for error in await _errors(statement)
+            ]
+    return found
+
+
+async def _errors(statement: Statement) -> list[LumaError]:
+    declaration, shape = statement.declaration, statement.shape
+    try:
+        columns = await statement.source.describe(statement.template, declaration.kind == "command")
+        return list(_misfits(shape, columns)) if shape and columns is not None else []
+    except Fault as fault:
+        error = statement.error(fault, None)
+        if fault.kind is not Kind.REFUSED:
+            error.place = declaration.place
+            raise error from None
+        return [error]
+
+
+def _misfits(shape: Shape, columns: tuple[Column, ...]) -> Iterator[LumaError]:
+    layout = shape.layout(columns)
+    yield from shape.missing(layout)
+    for column, wanted in zip(columns, layout.wanted, strict=True):
+        if column.holds and wanted.kinds and not wanted.kinds & _CAN_FILL[column.holds]:
+            yield LumaError(
+                Code.SQL_INVALID,
+                f"{shape.subject}: the column `{column.name}` is of a {column.holds} type, "
+                f"and is declared as {' | '.join(sorted(wanted.kinds))}",
+                help="change the declared type, or cast the column in the SQL",
+            )

@@ -1,0 +1,128 @@
+"""What each database's driver offers, and the writes that are handed to it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from time import monotonic
+from typing import Any
+
+from luma.vm.data.faults import Fault
+from luma.vm.data.rows import Column, Shape, Sink
+from luma.vm.data.template import Template, Values
+
+_LONGEST_BATCH_SECONDS = 0.05
+
+
+class Write:
+    """One call of a command. All of its `rows` of parameters are written, or none."""
+
+    def __init__(
+        self,
+        template: Template,
+        values: Values | list[Values],
+        shape: Shape | None,
+        result: Callable[["Write"], Any],
+        idempotent: bool,
+        intent: Callable[[str, Any], Awaitable[None]] | None,
+    ) -> None:
+        self.template, self.values, self._shape = template, values, shape
+        self.rows = values if isinstance(values, list) else [values]
+        self.result, self.idempotent, self.intent = result, idempotent, intent
+        self.alone = len(self.rows) > 1 or not template.writes_rows
+        """Whether it needs a transaction of its own."""
+        self.attempts = self.affected = 0
+        self.sinks: list[Sink] = []
+        self.done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+    def steps(self) -> Iterator[tuple[Values, Sink | None]]:
+        """Start afresh, and give each row with the sink for what it returns, if that is wanted."""
+        self.affected, self.sinks, shape = 0, [], self._shape
+        for values in self.rows:
+            if shape and not (shape.many and self.sinks):
+                self.sinks.append(Sink(shape))
+            yield values, self.sinks[-1] if shape else None
+
+    def fail(self, error: Exception) -> None:
+        if not self.done.done():
+            self.done.set_exception(error)
+
+
+class Batch:
+    """The writes of one transaction, taken from the queue one by one as a driver gets to them.
+
+    They have the same time-out, and the last starts within `span` seconds of the first.
+    """
+
+    def __init__(self, queue: deque[Write]) -> None:
+        self._queue, self.writes = queue, [queue.popleft()]
+        self.template = self.writes[0].template
+        timeout = self.template.timeout
+        self.span = min(_LONGEST_BATCH_SECONDS, timeout / 10) if timeout else _LONGEST_BATCH_SECONDS
+        self._closes = monotonic() + self.span
+
+    def __iter__(self) -> Iterator[Write]:
+        queue, timeout = self._queue, self.template.timeout
+        yield (first := self.writes[0])
+        while queue and not first.alone and monotonic() < self._closes:
+            if queue[0].alone or queue[0].template.timeout != timeout:
+                return
+            self.writes.append(queue.popleft())
+            yield self.writes[-1]
+
+
+class Connection:
+    """Made to read or to write. After anything but a refusal it is closed, never used again."""
+
+    async def read(self, template: Template, values: Values, sink: Sink) -> None:
+        """Run a query so that the database itself refuses any write."""
+        raise NotImplementedError
+
+    async def apply(self, batch: Batch) -> None:
+        """Begin a transaction and run the writes. An error is that of the last one taken.
+
+        A driver that can undo a single write may fail that one and go on.
+        """
+        raise NotImplementedError
+
+    def commits_itself(self, template: Template) -> bool:
+        """Whether the statement takes effect as it runs, with no COMMIT to hold back."""
+        return False
+
+    async def token(self) -> str:
+        """What `settle` needs to look up the open transaction."""
+        return ""
+
+    async def settle(self, token: str) -> bool | None:
+        """Whether that transaction was committed; None if the database cannot tell."""
+        return None
+
+    async def commit(self, timeout: float | None) -> None:
+        """Only a LOST fault leaves the outcome unknown. `timeout` bounds a wait for a lock."""
+        raise NotImplementedError
+
+    async def rollback(self) -> None:
+        raise NotImplementedError
+
+    async def describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        """Have the database check a statement without running it. Give its columns, if known."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Also stops a statement that is still running."""
+        raise NotImplementedError
+
+
+class Driver:
+    """One database. `readers` and `writers` are the most connections of each kind."""
+
+    readers = writers = 8
+
+    async def connect(self, writing: bool) -> Connection:
+        raise NotImplementedError
+
+    def fault(self, error: Exception) -> Fault | None:
+        """What an error of the client library means; None if it is not one."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        pass

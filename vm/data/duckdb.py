@@ -1,0 +1,137 @@
+"""DuckDB."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from luma.core.extras import needs_extra
+from luma.vm.data.connection import Connection, Driver
+from luma.vm.data.faults import Fault, Kind, query_writes
+from luma.vm.data.rows import Column, Sink
+from luma.vm.data.template import Template, Values
+from luma.vm.data.threaded import ThreadedConnection, locate, require_file
+from luma.vm.data.wanted import Encoding
+
+with needs_extra("duckdb", "a DuckDB datasource"):
+    import duckdb
+
+_READS = ("SELECT", "PRAGMA", "CALL", "MULTI")
+"""A read-only transaction would still let COPY and EXPORT write files."""
+_ENCODINGS: dict[str, Encoding] = {"JSON": "json", "FLOAT": "real"}
+_HOLDS = {
+    **dict.fromkeys(("VARCHAR", "DATE", "TIME", "TIMESTAMP", "UUID"), "text"),
+    **dict.fromkeys(("INTEGER", "BIGINT", "DECIMAL", "FLOAT", "DOUBLE"), "number"),
+    "BOOLEAN": "bool",
+}
+
+
+class DuckDb(Driver):
+    """A program with no command opens the file read-only, so that other processes can too."""
+
+    readers, writers = 4, 1
+
+    def __init__(self, url: str, root: Path, writes: bool) -> None:
+        self._path, self._options = locate(url, root)
+        self._root, self._writes = root, writes
+        self._db: duckdb.DuckDBPyConnection | None = None
+        self._opening = threading.Lock()
+
+    async def connect(self, writing: bool) -> Connection:
+        return await _Connection(self, writing).opened()
+
+    def cursor(self, writing: bool) -> duckdb.DuckDBPyConnection:
+        with self._opening:
+            if self._db is None:
+                if self._path:
+                    require_file(self._path, writing)
+                read_only = self._path is not None and not self._writes
+                self._db = duckdb.connect(self._path or ":memory:", read_only, {**self._options})
+            cursor = self._db.cursor()
+        cursor.execute("set timezone = 'UTC'; set python_enable_replacements = false")
+        cursor.execute("set enable_progress_bar = false")
+        return cursor.execute("set file_search_path = ?", [str(self._root)])
+
+    def fault(self, error: Exception) -> Fault | None:
+        if not isinstance(error, duckdb.Error | OSError | OverflowError):
+            return None
+        message = str(error).partition("\n\nLINE")[0].replace("\n", " ")
+        if "read-only mode" in message:
+            return query_writes()
+        if isinstance(error, duckdb.TransactionException) and "onflict" in message:
+            return Fault(Kind.CONFLICT, message)
+        if isinstance(error, duckdb.FatalException):
+            return Fault(Kind.LOST, message)
+        busy = isinstance(error, duckdb.OutOfMemoryException | duckdb.ConnectionException)
+        if busy or any(sign in message for sign in ("Could not set lock", "Could not write file")):
+            return Fault(Kind.UNAVAILABLE, message)
+        return Fault(Kind.REFUSED, message)
+
+    async def close(self) -> None:
+        if self._db:
+            await asyncio.to_thread(self._db.close)
+
+
+class _Connection(ThreadedConnection):
+    db: duckdb.DuckDBPyConnection
+
+    def __init__(self, driver: DuckDb, writing: bool) -> None:
+        super().__init__()
+        self._driver, self._writing = driver, writing
+
+    def _open(self) -> None:
+        self.db = self._driver.cursor(self._writing)
+
+    def _query(self, template: Template, values: Values) -> tuple[str, list[Any]]:
+        pieces, cells = template.positional(values, lists=True)
+        sql = "?".join(pieces)
+        if template.statement.verb != "select" and any(
+            statement.type.name not in _READS for statement in self.db.extract_statements(sql)
+        ):
+            raise query_writes()
+        return sql, cells
+
+    def _read(self, template: Template, values: Values, sink: Sink) -> None:
+        self.db.execute("begin transaction read only")
+        self._drain(self.db.execute(*self._query(template, values)), sink)
+        self.db.rollback()
+
+    def _begin(self, template: Template) -> None:
+        self.db.begin()
+
+    def _execute(self, template: Template, values: Values, sink: Sink | None) -> int:
+        pieces, cells = template.positional(values, lists=True)
+        cursor = self.db.execute("?".join(pieces), cells)
+        if sink:
+            self._drain(cursor, sink)
+            return 0
+        rows = cursor.fetchall()
+        is_count = rows and [entry[0] for entry in cursor.description] == ["Count"]
+        return int(rows[0][0]) if is_count else len(rows)
+
+    def _commit(self, timeout: float | None) -> None:
+        self.db.commit()
+
+    def _rollback(self) -> None:
+        with suppress(duckdb.TransactionException):  # A failed COMMIT has rolled back already.
+            self.db.rollback()
+
+    def _columns(self, cursor: Any) -> tuple[Column, ...]:
+        return tuple([_column(entry[0], str(entry[1])) for entry in cursor.description or ()])
+
+    def _describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        if writing:
+            pieces, cells = template.positional(template.blanks())
+            self.db.execute("explain " + "?".join(pieces), cells)
+            return None
+        sql, cells = self._query(template, template.blanks())
+        if template.statement.verb not in ("select", "with", "from", "values"):
+            return None
+        described = self.db.execute(f"describe {sql}", cells).fetchall()
+        return tuple([Column(row[0]) if cells else _column(*row[:2]) for row in described])
+
+
+def _column(name: str, type_name: str) -> Column:
+    holds = "" if type_name.endswith("]") else _HOLDS.get(type_name.partition("(")[0], "")
+    return Column(name, _ENCODINGS.get(type_name.rstrip("[]"), ""), holds)

@@ -1,0 +1,181 @@
+"""A datasource that is a module of the user's, with the functions `query` and `command`."""
+
+import asyncio
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from functools import partial
+from itertools import groupby, islice
+from os.path import relpath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.values import encode, kind_of
+from luma.vm.data.connection import Write
+from luma.vm.data.faults import Fault, Kind, within
+from luma.vm.data.rows import Column, Sink
+from luma.vm.data.template import Template, Values
+from luma.vm.tools.python import Folder, PythonModule
+from luma.vm.tools.runner import Context, Runner, Unconfirmed, Unreadable
+from luma.vm.tools.runners import Runners
+from luma.vm.tools.threads import Outcome, Threads
+
+if TYPE_CHECKING:
+    from luma.vm.runtime import Runtime
+
+_OUTAGES = ("ConnectionError", "ConnectionRefusedError", "ConnectionResetError", "ECONNREFUSED")
+
+
+class _OneThread(Threads):
+    """A blocking client's connection is rarely safe to share, so plain functions take turns."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._turn = asyncio.Lock()
+
+    async def run(self, work: Callable[[], Any], timeout: float | None) -> Outcome | None:
+        async with self._turn:
+            return await super().run(work, timeout)
+
+
+class Loaded:
+    """A driver's code, which outlives a run."""
+
+    def __init__(self, runtime: "Runtime", root: Path, path: Path) -> None:
+        self.thread, self._folder = _OneThread(), None
+        self.runner: Runner
+        if path.suffix == ".py":
+            self._folder = Folder(path.parent, root)
+            self.runner = PythonModule(path, relpath(path, root), self._folder, self.thread, True)
+        else:
+            self.runner = Runners.of(runtime, root).module(path)
+
+    async def close(self) -> None:
+        self.thread.close()
+        if self._folder:
+            self._folder.package.discard()
+
+
+class Module:
+    holds_commits = False
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._runner, self._thread = loaded.runner, loaded.thread
+
+    async def ready(self, verbs: set[str]) -> None:
+        self._runner.refresh()
+        for verb in sorted(verbs - (await self._runner.functions()).keys()):
+            await self._runner.check(verb, ["sql", "params"])
+
+    async def _call(self, verb: str, template: Template, values: Any) -> Any:
+        sql = template.statement.render(":{}".format)
+        arguments = [sql, msgspec.json.decode(encode(values))]
+        try:
+            return await self._runner.call(verb, arguments, Context(), template.timeout)
+        except LumaError as error:
+            if error.code is not Code.TOOL_FAILED or isinstance(error, Unconfirmed | Unreadable):
+                raise
+            raise _failure(error.message, error.notes) from None
+
+    async def read(self, template: Template, values: Values, sink: Sink) -> None:
+        try:
+            given = await self._call("query", template, values)
+        except Unconfirmed as error:
+            raise _unanswered(error) from None
+        await within(template.timeout, _pour(given, sink, self._thread))
+
+    async def write(self, write: Write) -> Any:
+        try:
+            given = await self._call("command", write.template, write.values)
+            await _take(write, given, self._thread)
+            return write.result(write)
+        except _Raised:
+            raise
+        except (LumaError, Fault) as error:
+            if write.idempotent:
+                raise (_unanswered(error) if isinstance(error, Unconfirmed) else error) from None
+            message = f"the driver may have written, but {error.message}"
+            raise Fault(Kind.IN_DOUBT, message, "look in the database") from None
+
+    async def settle(self, token: str) -> bool | None:
+        return None
+
+    async def describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        return None
+
+
+class _Raised(Fault):
+    """The module's own exception, by which it says that it wrote nothing."""
+
+
+def _failure(message: str, notes: list[str]) -> Fault:
+    outage = any(sign in message for sign in _OUTAGES)
+    fault = _Raised(Kind.UNAVAILABLE if outage else Kind.REFUSED, message)
+    fault.notes = notes
+    return fault
+
+
+def _unanswered(error: Unconfirmed) -> Fault:
+    return Fault(Kind.TIMEOUT if error.code is Code.TIMEOUT else Kind.LOST, error.message)
+
+
+async def _take(write: Write, given: Any, thread: Threads) -> None:
+    """Read what `command` gave: a count, or the rows of its declared result."""
+    sinks = list(dict.fromkeys(sink for _, sink in write.steps() if sink))
+    if len(sinks) == 1:
+        await _pour(given, sinks[0], thread)
+    elif sinks:
+        if not isinstance(given, list) or len(given) != len(sinks):
+            raise Fault(Kind.REFUSED, "`command` must give one row for each element of its list")
+        for row, sink in zip(given, sinks, strict=True):
+            await _pour(row, sink, thread)
+    else:
+        count = given.get("affected") if isinstance(given, Mapping) else given or 0
+        if type(count) is not int:
+            raise Fault(Kind.REFUSED, f"`command` gave {kind_of(given)}, not a count of rows")
+        write.affected = max(count, 0)
+
+
+async def _pour(given: Any, sink: Sink, thread: Threads) -> None:
+    if given is None or isinstance(given, Mapping):
+        given = [] if given is None else [given]
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable | AsyncIterable):
+        raise Fault(Kind.REFUSED, f"the driver gave {kind_of(given)}, not rows")
+    try:
+        if isinstance(given, AsyncIterable):
+            async for row in given:
+                _add([row], sink)
+        elif isinstance(given, list) and len(given) <= sink.appetite:
+            _add(given, sink)
+        else:
+            stop = asyncio.Event()
+            try:
+                outcome = await thread.run(partial(_drain, given, sink, stop), None)
+                if outcome and outcome[1]:
+                    raise outcome[1]
+            finally:
+                stop.set()
+    except (Fault, LumaError):
+        raise
+    except Exception as error:
+        raise _failure(f"its rows raised {type(error).__name__}: {error}", []) from None
+
+
+def _drain(given: Iterable[Any], sink: Sink, stop: asyncio.Event) -> None:
+    rows = iter(given)
+    while not stop.is_set() and (some := list(islice(rows, sink.appetite))):
+        _add(some, sink)
+
+
+def _add(rows: list[Any], sink: Sink) -> None:
+    for names, alike in groupby(rows, _names):
+        sink.start(tuple([Column(str(name)) for name in names]), fixed=False)
+        sink.add([[row[name] for name in names] for row in alike])
+
+
+def _names(row: Any) -> tuple[Any, ...]:
+    if not hasattr(row, "keys"):
+        raise Fault(Kind.REFUSED, f"the driver gave {kind_of(row)} for a row, not an object")
+    return tuple(row.keys())

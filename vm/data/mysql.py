@@ -1,0 +1,264 @@
+"""MySQL and MariaDB, through asyncmy."""
+
+import datetime
+import re
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+from weakref import WeakKeyDictionary
+
+from luma.core.extras import needs_extra
+from luma.vm.data.connection import Batch, Connection, Driver, Write
+from luma.vm.data.faults import Fault, Kind, bad_url, query_writes
+from luma.vm.data.rows import Column, Sink
+from luma.vm.data.template import Template, Values
+from luma.vm.data.wanted import Encoding
+
+with needs_extra("mysql", "a MySQL or MariaDB datasource"):
+    import asyncmy
+    from asyncmy.constants import CLIENT, FIELD_TYPE
+    from asyncmy.converters import conversions
+    from asyncmy.cursors import SSCursor
+
+_SESSION = (
+    "set time_zone = '+00:00', sql_mode = concat_ws(',', "
+    "nullif(replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', 'STRICT_ALL_TABLES'), ''), "
+    "'STRICT_ALL_TABLES')"
+)
+"""Strict, so that a value that does not fit is refused rather than cut."""
+_READ_ONLY, _BAD_TIME = 1792, 1292
+_KINDS = {
+    **dict.fromkeys((1020, 1213), Kind.CONFLICT),
+    **dict.fromkeys((0, 1053, 1927, 2002, 2003, 2006, 2013, 4031), Kind.LOST),
+    **dict.fromkeys((1021, 1030, 1037, 1040, 1041, 1114, 1203, 1205, 1226, 1290), Kind.UNAVAILABLE),
+    1317: Kind.UNAVAILABLE,
+    **dict.fromkeys((1969, 3024), Kind.TIMEOUT),
+}
+_ENCODINGS: dict[int, Encoding] = {FIELD_TYPE.JSON: "json", FIELD_TYPE.TIMESTAMP: "utc"}
+_ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_EXAMPLE = "mysql://user:password@host:3306/database?ssl-mode=VERIFY_IDENTITY"
+
+
+class MySql(Driver):
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        options = {key.lower().replace("-", "_"): value for key, value in parse_qsl(parts.query)}
+        options.pop("charset", None)
+        self._arguments = {
+            "host": parts.hostname or "localhost",
+            "port": parts.port or 3306,
+            "user": parts.username and unquote(parts.username),
+            "password": unquote(parts.password or ""),
+            "database": unquote(parts.path[1:]) or None,
+            "unix_socket": options.pop("unix_socket", None),
+            "ssl": _tls(options),
+            "client_flag": CLIENT.FOUND_ROWS,
+            "conv": {**conversions, FIELD_TYPE.TIME: str},
+            "autocommit": True,
+        }
+        if options:
+            raise bad_url(f"has the unknown option `{min(options)}`", _EXAMPLE)
+        self.times: WeakKeyDictionary[Template, set[int]] = WeakKeyDictionary()
+        """The places in each statement where the server was found to want a time."""
+
+    async def open(self) -> Any:
+        return await asyncmy.connect(**self._arguments)
+
+    async def connect(self, writing: bool) -> Connection:
+        db = await self.open()
+        try:
+            await db.query(_SESSION)
+            if not writing:  # For the session, since DDL would end a single transaction.
+                await db.query("set session transaction read only")
+        except BaseException:
+            db.close()
+            raise
+        return _Connection(self, db)
+
+    def fault(self, error: Exception) -> Fault | None:
+        if isinstance(error, OSError):
+            return Fault(Kind.LOST, str(error) or "the server did not answer")
+        if not isinstance(error, asyncmy.errors.MySQLError):
+            return None
+        number, message = error.args if len(error.args) == 2 else (0, str(error))
+        if number == _READ_ONLY:
+            return query_writes()
+        return Fault(_KINDS.get(number, Kind.REFUSED), str(message))
+
+
+def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
+    """`ssl-mode` and `ssl-ca` mean what they do to the `mysql` client."""
+    authority = options.pop("ssl_ca", None)
+    mode = options.pop("ssl_mode", "verify_ca" if authority else "disabled").lower()
+    if mode == "disabled":
+        return None
+    if mode not in ("required", "verify_ca", "verify_identity"):
+        raise bad_url(
+            "needs an `ssl-mode` of DISABLED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY", _EXAMPLE
+        )
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        raise bad_url(f"has an `ssl-ca` that cannot be read: {error}", _EXAMPLE) from None
+    context.check_hostname = mode == "verify_identity"
+    if mode == "required":
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def _in_utc(text: str) -> datetime.datetime | str:
+    with suppress(ValueError, OverflowError):
+        return datetime.datetime.fromisoformat(text).astimezone(datetime.UTC).replace(tzinfo=None)
+    return text
+
+
+def _columns(cursor: Any) -> tuple[Column, ...]:
+    return tuple([Column(c[0], _ENCODINGS.get(c[1], "")) for c in cursor.description or ()])
+
+
+class _Connection(Connection):
+    def __init__(self, driver: MySql, db: Any) -> None:
+        self._driver, self._db = driver, db
+        self._busy = False
+        """Whether the server may still be running a statement."""
+
+    def _text(self, pieces: list[str], cells: list[Any], times: set[int]) -> str:
+        escape = self._db.escape
+        marks = [escape(_in_utc(c) if n in times else c) for n, c in enumerate(cells)]
+        return "".join(map(str.__add__, pieces, marks)) + pieces[-1]
+
+    async def _run(
+        self,
+        template: Template,
+        values: Values,
+        attempt: Callable[[str], Awaitable[Any]],
+        writing: bool,
+    ) -> Any:
+        """Run a statement, with each time that has a zone in a form that the server reads.
+
+        A server refuses or ignores the zone where it wants a time, but text that only looks like
+        one must stay as it is. Its complaints show which is which, once for each statement.
+        """
+        pieces, cells = template.positional(values)
+        zoned = {n for n, c in enumerate(cells) if type(c) is str and _ZONED.fullmatch(c)}
+        if not zoned:
+            return await attempt(self._text(pieces, cells, zoned))
+        expands = any(use.role != "value" for use in template.uses)
+        times = set() if expands else self._driver.times.setdefault(template, set())
+        if zoned <= times:
+            return await attempt(self._text(pieces, cells, zoned))
+        if writing:
+            await self._db.query("savepoint times")
+        found = zoned & times
+        result, complaints = await self._try(attempt, self._text(pieces, cells, found), writing)
+        for _ in zoned:
+            for place in sorted(zoned - found):
+                if not any(cells[place] in complaint for complaint in complaints):
+                    continue
+                sql = self._text(pieces, cells, found | {place})
+                other, remaining = await self._try(attempt, sql, writing)
+                if remaining != complaints:
+                    result, complaints = other, remaining
+                    found.add(place)
+        times |= found
+        return await attempt(self._text(pieces, cells, found)) if complaints else result
+
+    async def _try(
+        self, attempt: Callable[[str], Awaitable[Any]], sql: str, writing: bool
+    ) -> tuple[Any, list[str]]:
+        """The result, and the complaints about times. If there are any, nothing was written."""
+        try:
+            result = await attempt(sql)
+        except asyncmy.errors.MySQLError as error:
+            if error.args[0] != _BAD_TIME:
+                raise
+            return None, [error.args[1]]
+        warnings = await self._db.show_warnings() or ()
+        complaints = [text for _, n, text in warnings if n == _BAD_TIME and _ZONED.search(text)]
+        if complaints and writing:
+            await self._db.query("rollback to savepoint times")
+        return result, complaints
+
+    async def _stream(self, sink: Sink, sql: str) -> None:
+        sink.restart()
+        cursor = self._db.cursor(SSCursor)
+        await cursor.execute(sql)
+        sink.start(_columns(cursor))
+        while rows := await cursor.fetchmany(sink.appetite):
+            sink.add(rows)
+        await cursor.close()
+
+    async def _execute(self, sql: str) -> Any:
+        cursor = self._db.cursor()
+        await cursor.execute(sql)
+        return cursor
+
+    async def read(self, template: Template, values: Values, sink: Sink) -> None:
+        self._busy = True
+        await self._run(template, values, partial(self._stream, sink), False)
+        self._busy = False
+
+    def commits_itself(self, template: Template) -> bool:
+        return not template.writes_rows
+
+    async def apply(self, batch: Batch) -> None:
+        self._busy = True
+        await self._db.begin()
+        for write in batch:
+            try:
+                await self._write(write)
+            except asyncmy.errors.MySQLError as error:
+                # A refused statement undoes itself, so the others need not be run twice.
+                fault = self._driver.fault(error)
+                if write.alone or fault is None or fault.kind is not Kind.REFUSED:
+                    raise
+                write.fail(fault)
+        self._busy = False
+
+    async def _write(self, write: Write) -> None:
+        template = write.template
+        for values, sink in write.steps():
+            cursor = await self._run(template, values, self._execute, template.writes_rows)
+            write.affected += max(cursor.rowcount, 0)
+            if sink:
+                sink.start(_columns(cursor))
+                sink.add(await cursor.fetchall())
+
+    async def commit(self, timeout: float | None) -> None:
+        await self._db.commit()
+
+    async def rollback(self) -> None:
+        if self._db._result is not None and self._db._result.unbuffered_active:
+            raise Fault(Kind.LOST, "closing is quicker than reading the rest of the rows")
+        await self._db.rollback()
+        self._busy = False
+
+    async def describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        pieces, cells = template.positional(template.blanks())
+        if not writing and template.writes_rows and template.statement.verb != "with":
+            raise query_writes()
+        await self._db.query("set session transaction read write")
+        try:
+            await self._db.query(f"prepare checked from {self._db.escape('?'.join(pieces))}")
+        finally:
+            await self._db.query("set session transaction read only")
+        if writing or template.statement.verb not in ("select", "with"):
+            return None
+        sql = self._text(pieces, [0] * len(cells), set())
+        with suppress(asyncmy.errors.ProgrammingError, asyncmy.errors.OperationalError):
+            return _columns(await self._execute(f"select * from ({sql}\n) as checked limit 0"))
+        return None  # Not every query can stand inside another.
+
+    async def close(self) -> None:
+        if not self._busy:
+            await self._db.ensure_closed()
+            return
+        self._db.close()
+        other = await self._driver.open()
+        try:
+            await other.query(f"kill {int(self._db.thread_id())}")
+        finally:
+            await other.ensure_closed()

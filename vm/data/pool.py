@@ -1,0 +1,75 @@
+"""The connections of one database, opened as they are needed."""
+
+import asyncio
+from contextlib import suppress
+from types import TracebackType
+
+from luma.core.errors import LumaError
+from luma.vm.data.connection import Connection, Driver
+from luma.vm.data.faults import Fault, Kind
+
+
+class Pool:
+    def __init__(self, driver: Driver, writing: bool) -> None:
+        self.driver, self.writing = driver, writing
+        self.idle: list[Connection] = []
+        self.room = asyncio.Semaphore(driver.writers if writing else driver.readers)
+
+    def lease(self) -> "Lease":
+        return Lease(self)
+
+    async def close(self) -> None:
+        idle, self.idle = self.idle, []
+        await asyncio.gather(*(connection.close() for connection in idle), return_exceptions=True)
+
+
+class Lease:
+    """Lends a connection, turns its library's errors into faults, and rolls back after one."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    async def __aenter__(self) -> Connection:
+        pool = self._pool
+        await pool.room.acquire()
+        try:
+            self._connection = (
+                pool.idle.pop() if pool.idle else await pool.driver.connect(pool.writing)
+            )
+        except BaseException as error:
+            pool.room.release()
+            if fault := self._fault(error):
+                kinds = {Kind.REFUSED: Kind.DENIED, Kind.LOST: Kind.UNAVAILABLE}
+                message = f"cannot connect: {fault.message}"
+                raise Fault(kinds.get(fault.kind, fault.kind), message, fault.help) from None
+            raise
+        return self._connection
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        pool, connection = self._pool, self._connection
+        fault, sound = self._fault(error), error is None
+        try:
+            if isinstance(error, LumaError) or (fault and fault.kind is Kind.REFUSED):
+                with suppress(Exception):
+                    await connection.rollback()
+                    sound = True
+        finally:
+            pool.room.release()
+            if sound:
+                pool.idle.append(connection)
+            else:
+                with suppress(Exception):
+                    await connection.close()
+        if fault:
+            if fault.kind is Kind.LOST:  # Whatever broke this one has likely broken the idle ones.
+                await pool.close()
+            raise fault from None
+
+    def _fault(self, error: BaseException | None) -> Fault | None:
+        if isinstance(error, Fault):
+            return error
+        if isinstance(error, LumaError) or not isinstance(error, Exception):
+            return None
+        return self._pool.driver.fault(error)

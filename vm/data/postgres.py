@@ -1,0 +1,251 @@
+"""PostgreSQL, through asyncpg.
+
+A parameter behaves as a literal would: a number or a bool has its own type, and a string takes
+that of its place. Left to infer a number's type, the server would read 2.5 as an integer 2.
+"""
+
+import asyncio
+import datetime
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from luma.core.extras import needs_extra
+from luma.core.values import to_text
+from luma.vm.data.connection import Batch, Connection, Driver
+from luma.vm.data.faults import Fault, Kind, query_writes
+from luma.vm.data.rows import Column, Sink
+from luma.vm.data.template import Template, Values
+from luma.vm.data.wanted import Encoding
+
+with needs_extra("postgres", "a PostgreSQL datasource"):
+    import asyncpg
+
+_CONNECT_SECONDS = _SETTLE_SECONDS = 10
+_KEPT_STATEMENTS = 200
+_SESSION = {"standard_conforming_strings": "on", "IntervalStyle": "iso_8601"}
+_KINDS = {
+    **dict.fromkeys(("40001", "40P01"), Kind.CONFLICT),
+    **dict.fromkeys(("08", "57P01", "57P02", "57P05", "25P03"), Kind.LOST),
+    **dict.fromkeys(("53", "57", "58", "55P03"), Kind.UNAVAILABLE),
+    "57014": Kind.TIMEOUT,
+}
+"""By SQLSTATE, or else by its class."""
+_EPOCH = "select extract(epoch from stats_reset)::text from pg_stat_archiver"
+"""Changes when the server recovers from a crash, after which it may give an id again."""
+_ENCODINGS: dict[str, Encoding] = {"json": "json", "jsonb": "json", "float4": "real"}
+_HOLDS = {
+    **dict.fromkeys(("text", "varchar", "bpchar", "date", "time", "timetz", "uuid"), "text"),
+    **dict.fromkeys(("timestamp", "timestamptz", "interval"), "text"),
+    **dict.fromkeys(("int2", "int4", "int8", "numeric", "float4", "float8"), "number"),
+    "bool": "bool",
+}
+_NULL_TEST = re.compile(r"\s+is\s+(not\s+)?null\b", re.IGNORECASE)
+_CASTS = {"int": "::int4", "float": "::numeric", "bool": "::bool"}
+
+
+class Postgres(Driver):
+    def __init__(self, url: str) -> None:
+        self._url = "postgresql://" + url.partition("://")[2]
+
+    async def connect(self, writing: bool) -> Connection:
+        db = await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS, server_settings=_SESSION)
+        try:  # As a timedelta, a month would become 30 days.
+            await db.set_type_codec("interval", schema="pg_catalog", encoder=str, decoder=str)
+        except BaseException:
+            db.terminate()
+            raise
+        return _Connection(db, writing)
+
+    def fault(self, error: Exception) -> Fault | None:
+        if isinstance(
+            error, asyncpg.InvalidCachedStatementError | asyncpg.OutdatedSchemaCacheError
+        ):
+            return Fault(Kind.CONFLICT, "a table changed while it was in use")
+        if isinstance(error, asyncpg.PostgresError):
+            state, message = error.sqlstate or "", str(error.args[0])
+            if state == "25006":
+                return query_writes()
+            cast = "give the parameter a type in the SQL, as in `:name::text`"
+            help = cast if state in ("42P18", "42P08") else error.hint or ""
+            return Fault(_KINDS.get(state) or _KINDS.get(state[:2], Kind.REFUSED), message, help)
+        if isinstance(error, asyncpg.UnsupportedClientFeatureError | ValueError | OverflowError):
+            return Fault(Kind.REFUSED, str(error))
+        if isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError):
+            return Fault(Kind.LOST, str(error) or "the server did not answer")
+        return None
+
+
+def _instant(text: str) -> datetime.datetime:
+    moment = datetime.datetime.fromisoformat(text.upper())
+    return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+
+
+def _day(text: str) -> datetime.date:
+    return datetime.datetime.fromisoformat(text.upper()).date()
+
+
+def _zoned_time(text: str) -> datetime.time:
+    time = datetime.time.fromisoformat(text.upper())
+    return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
+
+
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("int2", "int4", "int8", "oid"), int),
+    **dict.fromkeys(("float4", "float8"), float),
+    "numeric": Decimal,
+    "bool": {"true": True, "false": False}.__getitem__,
+    "bytea": str.encode,
+    "date": _day,
+    "time": datetime.time.fromisoformat,
+    "timetz": _zoned_time,
+    "timestamp": lambda text: _instant(text).replace(tzinfo=None),
+    "timestamptz": _instant,
+}
+
+
+def _native(value: Any, type_name: str) -> Any:
+    """What asyncpg wants for a type that the server inferred."""
+    if value is None:
+        return None
+    if type_name.endswith("[]") and isinstance(value, list):
+        item = type_name.removesuffix("[]")
+        nests = item not in ("json", "jsonb")
+        return [_native(v, type_name if nests and isinstance(v, list) else item) for v in value]
+    return _FROM_TEXT.get(type_name, str)(to_text(value))
+
+
+def _cast(template: Template, name: str, value: Any) -> str:
+    kinds = template.parameters[name].kinds
+    if "json" in kinds:
+        return ""
+    if value is None:
+        return _CASTS.get(next(iter(kinds)), "") if len(kinds) == 1 else ""
+    kind = "float" if kinds == {"float"} else type(value).__name__
+    return "::int8" if kind == "int" and abs(value) >> 31 else _CASTS.get(kind, "")
+
+
+def _render(template: Template, casts: dict[str, str]) -> tuple[str, list[tuple[str, bool]]]:
+    """The text, and for each `$n` its name and whether it is only tested for null."""
+    slots: dict[tuple[str, bool], int] = {}
+    texts = [*(use.before for use in template.uses), template.tail]
+    out = []
+    for use, after in zip(template.uses, texts[1:], strict=True):
+        tested = use.role == "value" and _NULL_TEST.match(after) is not None
+        mark = f"${slots.setdefault((use.name, tested), len(slots) + 1)}"
+        if use.role != "value":
+            mark = f"= any({mark})" if use.role == "in" else f"<> all({mark})"
+        elif cast := "::text" if tested else casts[use.name]:
+            mark += cast
+        out += [use.before, mark]
+    return "".join(out) + template.tail, list(slots)
+
+
+class _Prepared:
+    def __init__(self, statement: Any, slots: list[tuple[str, bool]]) -> None:
+        self.statement = statement
+        types = [parameter.name for parameter in statement.get_parameters()]
+        self._slots = [(*slot, type_name) for slot, type_name in zip(slots, types, strict=True)]
+        self.columns = tuple([_column(a.name, a.type.name) for a in statement.get_attributes()])
+
+    def arguments(self, template: Template, values: Values) -> list[Any]:
+        arguments = []
+        for name, tested, type_name in self._slots:
+            value = values[name]
+            if tested:
+                value = None if value is None else ""
+            elif type_name in ("json", "jsonb"):
+                value = template.cell(name, value)
+            try:
+                arguments.append(_native(value, type_name))
+            except (ValueError, ArithmeticError, KeyError):
+                message = f"the value of `:{name}` is not a valid {type_name}"
+                raise Fault(Kind.REFUSED, message) from None
+        return arguments
+
+
+def _column(name: str, type_name: str) -> Column:
+    return Column(name, _ENCODINGS.get(type_name.rstrip("[]"), ""), _HOLDS.get(type_name, ""))
+
+
+class _Connection(Connection):
+    def __init__(self, db: Any, writing: bool) -> None:
+        self._db, self._writing = db, writing
+        self._prepared: dict[tuple[Any, ...], _Prepared] = {}
+
+    async def _prepare(self, template: Template, values: Values) -> _Prepared:
+        casts = [_cast(template, name, values[name]) for name in template.parameters]
+        if (prepared := self._prepared.get(key := (template, *casts))) is None:
+            if len(self._prepared) >= _KEPT_STATEMENTS:
+                self._prepared.clear()
+            sql, slots = _render(template, dict(zip(template.parameters, casts, strict=True)))
+            prepared = self._prepared[key] = _Prepared(await self._db.prepare(sql), slots)
+        return prepared
+
+    async def read(self, template: Template, values: Values, sink: Sink) -> None:
+        async with self._db.transaction(readonly=True):
+            prepared = await self._prepare(template, values)
+            cursor = await prepared.statement.cursor(*prepared.arguments(template, values))
+            if not prepared.columns:
+                await cursor.fetch(1)  # The server's refusal of a write says more.
+            sink.start(prepared.columns)
+            while True:
+                wanted = sink.appetite
+                sink.add(rows := await cursor.fetch(wanted))
+                if len(rows) < wanted:
+                    return
+
+    def commits_itself(self, template: Template) -> bool:
+        return template.statement.verb == "vacuum" or (
+            template.statement.verb in ("create", "drop", "reindex")
+            and "concurrently" in template.statement.pieces[0].lower().split()[:5]
+        )
+
+    async def apply(self, batch: Batch) -> None:
+        if not self.commits_itself(batch.template):
+            await self._db.execute("begin")
+        for write in batch:
+            for values, sink in write.steps():
+                prepared = await self._prepare(write.template, values)
+                rows = await prepared.statement.fetch(*prepared.arguments(write.template, values))
+                count = prepared.statement.get_statusmsg().rpartition(" ")[2]
+                write.affected += int(count) if count.isdigit() else 0
+                if sink:
+                    sink.start(prepared.columns)
+                    sink.add(rows)
+
+    async def token(self) -> str:
+        return str(await self._db.fetchval(f"select concat(txid_current(), '@', ({_EPOCH}))"))
+
+    async def settle(self, token: str) -> bool | None:
+        number, _, epoch = token.partition("@")
+        for _ in range(_SETTLE_SECONDS * 20):
+            try:
+                status, now = await self._db.fetchrow(
+                    f"select txid_status($1), ({_EPOCH})", int(number)
+                )
+            except asyncpg.InvalidParameterValueError:  # The server never stored this id.
+                return None
+            if status != "in progress":
+                committed = status == "committed" and (now or "") == epoch
+                return False if status == "aborted" else committed or None
+            await asyncio.sleep(0.05)
+        return None
+
+    async def commit(self, timeout: float | None) -> None:
+        if self._db.is_closed() or self._db.is_in_transaction():
+            await self._db.execute("commit")
+
+    async def rollback(self) -> None:
+        if self._writing:
+            await self._db.execute("rollback")
+
+    async def describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        columns = (await self._prepare(template, template.blanks())).columns
+        if not writing and template.writes_rows and template.statement.verb != "with":
+            raise query_writes()
+        return columns
+
+    async def close(self) -> None:
+        await self._db.close(timeout=2)

@@ -1,0 +1,227 @@
+"""From a driver's tuples to raw JSON rows, under their ceilings, and from those to valid ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.diagnostics import closest
+from luma.core.errors import LumaError
+from luma.core.settings import StatementSettings
+from luma.core.spool import Spool
+from luma.core.values import BadRow, encode
+from luma.vm.data.faults import Fault, Kind
+from luma.vm.data.wanted import Encoding, Wanted
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+_FETCH_BYTES, _FIRST_FETCH, _LARGEST_FETCH = 1 << 19, 16, 2000
+RawRows = list[Any] | Spool
+
+
+class Column(Struct, frozen=True):
+    """`holds` is `text`, `number` or `bool` where a database's own types settle it."""
+
+    name: str
+    encoding: Encoding = ""
+    holds: str = ""
+
+
+class Layout(Struct, frozen=True):
+    """For each column, its key in a row and what is wanted there."""
+
+    keys: list[str]
+    wanted: list[Wanted]
+    encodings: list[Encoding]
+    form: Literal["object", "tuple", "value"]
+
+
+class Shape:
+    """A declared result: `T[]`, `T` or `T?`. `subject` names its statement in messages."""
+
+    def __init__(
+        self, run: "Run", subject: str, result: t.Type, settings: StatementSettings
+    ) -> None:
+        self.subject, self.settings, self.limits = subject, settings, run.limits
+        bare = t.bare(result, run.schemas)
+        self.many = isinstance(bare, t.ArrayType)
+        self.optional = not self.many and t.is_nullable(result, run.schemas)
+        row = bare.item if isinstance(bare, t.ArrayType) else result
+        self._schemas, self._row = run.schemas, Wanted([row], run.schemas)
+        self._validator = run.validator(row)
+        self._whole = run.validator(result) if self.many and _has_rules(result, run) else None
+        self._layouts: dict[tuple[Column, ...], Layout] = {}
+
+    def layout(self, columns: tuple[Column, ...]) -> Layout:
+        if (layout := self._layouts.get(columns)) is None:
+            layout = self._layouts[columns] = self._lay_out(columns)
+        return layout
+
+    def _lay_out(self, columns: tuple[Column, ...]) -> Layout:
+        if not columns:
+            raise Fault(Kind.REFUSED, "it declares a result, but the SQL gives no rows")
+        row, names = self._row, [column.name for column in columns]
+        encodings = [column.encoding for column in columns]
+        if row.kinds & {"object", "json"}:
+            # Databases fold the case of names, so `select userId` may give `userid`.
+            folded = {key.lower(): key for key in row.fields if key not in names}
+            keys = [
+                name if name in row.fields else folded.get(name.lower(), name) for name in names
+            ]
+            for key in keys:
+                if keys.count(key) > 1 and (key in row.fields or not row.fields):
+                    message = f"two columns are named `{key}`"
+                    raise Fault(Kind.REFUSED, message, "rename one with `as`")
+            return Layout(
+                keys, [row.fields.get(key, row.item) for key in keys], encodings, "object"
+            )
+        if len(names) == 1:
+            return Layout(names, [row], encodings, "value")
+        if len(row.shapes) == 1 and isinstance(only := row.shapes[0], t.TupleType):
+            items = [Wanted([item], self._schemas) for item in only.items]
+            if len(items) == len(names):
+                return Layout(names, items, encodings, "tuple")
+        raise Fault(
+            Kind.REFUSED,
+            f"it gives {len(names)} columns, and its declared type has room for one",
+            "declare a schema with a field for each column",
+        )
+
+    def missing(self, layout: Layout) -> Iterator[LumaError]:
+        """An error for each required field that no column fills."""
+        shapes = [shape for shape in self._row.shapes if shape != t.NULL]
+        if len(shapes) != 1 or not isinstance(shapes[0], t.ObjectType):
+            return
+        for field in shapes[0].fields:
+            needed = field.default is None and not t.is_nullable(field.type, self._schemas)
+            if needed and not {field.name, *field.aliases} & {*layout.keys}:
+                near = closest(field.name, set(layout.keys) - self._row.fields.keys())
+                yield LumaError(
+                    Code.VALIDATION_FAILED,
+                    f"{self.subject}: no column fills the field `{field.name}`",
+                    help=f"write `{near} as {field.name}` in the SQL"
+                    if near
+                    else f"its columns are {', '.join(layout.keys)}",
+                )
+
+    def check_ceilings(self, rows: int, size: int, streamed: bool) -> None:
+        if rows > 1 and not self.many:
+            message = "it gave more than one row"
+            raise Fault(Kind.REFUSED, message, "declare an array, or narrow the SQL")
+        for key, limit, used in (
+            ("max_rows", "query_rows", rows),
+            ("max_bytes", "query_bytes", size),
+        ):
+            ceiling = getattr(self.settings, key)
+            if ceiling is not None and used > ceiling:
+                raise LumaError(
+                    Code.LIMIT_EXCEEDED,
+                    f"{self.subject}: its result passes its `{key}` of {ceiling:,}",
+                    help=f"narrow the SQL, or raise `{key}`",
+                )
+            if ceiling is None and not streamed and used > getattr(self.limits, limit):
+                error = self.limits.exceeded(limit, f"{self.subject}: its result")
+                error.help = f"stream it with `parallel over`, or set the query's `{key}`"
+                raise error
+
+    def valid(self, rows: RawRows) -> Any:
+        """The declared result."""
+        quick, settled = self._validator.quick, []
+        for index, row in enumerate(rows):
+            value = quick(row)
+            settled.append(self._accept(index, row) if value is ... else value)
+        if self.many:
+            return self._whole.accept(settled, self.subject) if self._whole else settled
+        if not settled and not self.optional:
+            raise LumaError(
+                Code.DATA_ERROR,
+                f"{self.subject}: it gave no row",
+                help="put `?` after its type to get null instead",
+            )
+        return settled[0] if settled else None
+
+    def raw(self, value: Any) -> list[Any]:
+        """The rows behind a result that was mocked or stored."""
+        if not self.many:
+            return [] if value is None else [value]
+        if not isinstance(value, list):
+            raise LumaError(Code.VALIDATION_FAILED, f"{self.subject}: its result must be an array")
+        return value
+
+    def stream(self, rows: RawRows) -> Any:
+        """Rules on the array as a whole need all of it at once."""
+        return self.valid(rows) if self._whole or not self.many else Stream(self, rows)
+
+    def each(self, rows: RawRows) -> Iterator[Any]:
+        quick = self._validator.quick
+        for index, row in enumerate(rows):
+            if (value := quick(row)) is ...:
+                try:
+                    value = self._accept(index, row)
+                except LumaError as error:
+                    value = BadRow(error, row)
+            yield value
+
+    def _accept(self, index: int, row: Any) -> Any:
+        return self._validator.accept(row, f"row {index + 1} of {self.subject}")
+
+
+def _has_rules(type_: t.Type, run: "Run") -> bool:
+    while isinstance(type_, t.NamedType):
+        type_ = run.schemas[type_.name]
+    return isinstance(type_, t.RuledType) and bool(type_.rules)
+
+
+class Stream:
+    """Rows that are validated as they are taken."""
+
+    def __init__(self, shape: Shape, rows: RawRows) -> None:
+        self._shape, self._rows = shape, rows
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._shape.each(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+
+class Sink:
+    """Takes one result from a driver, on any one thread. It wants `appetite` rows at a time."""
+
+    def __init__(self, shape: Shape, streamed: bool = False) -> None:
+        self._shape, self._streamed = shape, streamed
+        self.restart()
+
+    def restart(self) -> None:
+        self.rows: RawRows = Spool() if self._streamed else []
+        self.appetite, self._size = _FIRST_FETCH, 0
+
+    def start(self, columns: tuple[Column, ...], *, fixed: bool = True) -> None:
+        """If the columns are `fixed` for all rows, a missing one fails the statement as a whole."""
+        self._layout = self._shape.layout(columns)
+        if fixed and (error := next(self._shape.missing(self._layout), None)):
+            raise error
+
+    def add(self, tuples: Sequence[Sequence[Any]]) -> None:
+        if not tuples:
+            return
+        layout, keys = self._layout, self._layout.keys
+        columns = list(
+            map(Wanted.column, layout.wanted, zip(*tuples, strict=True), layout.encodings)
+        )
+        rows: list[Any]
+        if layout.form == "object":
+            rows = [dict(zip(keys, cells, strict=True)) for cells in zip(*columns, strict=True)]
+        else:
+            rows = list(
+                columns[0] if layout.form == "value" else map(list, zip(*columns, strict=True))
+            )
+        size = len(encode(rows)) - 1
+        self._size += size
+        self._shape.check_ceilings(len(self.rows) + len(rows), self._size, self._streamed)
+        self.appetite = max(1, min(_FETCH_BYTES * len(rows) // size, _LARGEST_FETCH))
+        for row in rows:
+            self.rows.append(row)

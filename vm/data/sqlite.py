@@ -1,0 +1,153 @@
+"""SQLite, through Python's own module."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any
+
+from luma.vm.data.connection import Connection, Driver
+from luma.vm.data.faults import Fault, Kind, bad_url, query_writes, timed_out
+from luma.vm.data.rows import Column, Sink
+from luma.vm.data.template import Template, Values
+from luma.vm.data.threaded import ThreadedConnection, locate, require_file
+
+_LOCK_SECONDS = 30
+_KINDS = {
+    **dict.fromkeys(("BUSY", "LOCKED", "FULL", "IOERR", "NOMEM", "PROTOCOL"), Kind.UNAVAILABLE),
+    **dict.fromkeys(("CANTOPEN", "NOTADB", "CORRUPT", "READONLY", "PERM"), Kind.DENIED),
+}
+
+
+class Sqlite(Driver):
+    readers, writers = 4, 1
+
+    def __init__(self, url: str, root: Path) -> None:
+        self.path, options = locate(url, root)
+        foreign_keys = options.pop("foreign_keys", "off").lower()
+        if options or foreign_keys not in ("on", "off"):
+            raise bad_url("has an unknown option", "sqlite:///data.db?foreign_keys=on")
+        self.setup = f"pragma foreign_keys = {foreign_keys}"
+        self.memory = f"file:/{os.urandom(8).hex()}?vfs=memdb"
+        self._keeper = None if self.path else sqlite3.connect(self.memory, uri=True)
+
+    async def connect(self, writing: bool) -> Connection:
+        return await _Connection(self, writing).opened()
+
+    def fault(self, error: Exception) -> Fault | None:
+        if isinstance(error, OSError):
+            return Fault(Kind.DENIED, str(error))
+        if not isinstance(error, sqlite3.Error | OverflowError):
+            return None
+        name = _name(error)
+        kind = Kind.LOST if name.endswith("FSYNC") else _KINDS.get(name.partition("_")[0])
+        return Fault(kind, f"{error} ({self.path})") if kind else Fault(Kind.REFUSED, str(error))
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.close()
+
+
+def _name(error: Exception) -> str:
+    return getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+
+
+def _text_or_bytes(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+class _Connection(ThreadedConnection):
+    db: sqlite3.Connection
+
+    def __init__(self, driver: Sqlite, writing: bool) -> None:
+        super().__init__()
+        self._driver, self._writing = driver, writing
+
+    def commits_itself(self, template: Template) -> bool:
+        return template.statement.verb in ("vacuum", "pragma")
+
+    def _open(self) -> None:
+        uri = self._driver.memory
+        if path := self._driver.path:
+            require_file(path, self._writing)
+            # A reader is not opened `ro`: it may have to roll back what a killed writer left.
+            uri = f"{path.as_uri()}?mode={'rwc' if self._writing else 'rw'}"
+        self.db = sqlite3.connect(uri, 0, isolation_level=None, uri=True)
+        self.db.execute(self._driver.setup)
+
+    def _patiently(self, sql: str, cells: Sequence[Any] = (), seconds: float | None = None) -> Any:
+        """Wait for a lock here, as SQLite's own wait is coarse and cannot be interrupted."""
+        began = monotonic()
+        while True:
+            try:
+                return self.db.execute(sql, cells)
+            except sqlite3.OperationalError as error:
+                waited = monotonic() - began
+                if not _name(error).startswith("BUSY") or self.closing:
+                    raise
+                if waited > (seconds or _LOCK_SECONDS):
+                    raise (timed_out(seconds) if seconds else error) from None
+                sleep(min(0.0005 + waited / 10, 0.02))
+
+    def _run(self, template: Template, values: Values) -> Any:
+        pieces, cells = template.positional(values)
+        return self._patiently("?".join(pieces), cells, template.timeout)
+
+    def _read(self, template: Template, values: Values, sink: Sink) -> None:
+        self.db.execute("pragma query_only = on")
+        self.db.execute("begin")
+        try:
+            with closing(self._run(template, values)) as cursor:
+                self._drain(cursor, sink)
+        except sqlite3.OperationalError as error:
+            if _name(error) == "READONLY":
+                raise query_writes() from None
+            if "decode to UTF-8" not in str(error) or self.db.text_factory is not str:
+                raise
+            self.db.text_factory = _text_or_bytes
+            self._rollback()
+            sink.restart()
+            self._read(template, values, sink)
+        self._rollback()
+
+    def _begin(self, template: Template) -> None:
+        if not self.commits_itself(template):
+            self._patiently("begin immediate", (), template.timeout)
+
+    def _execute(self, template: Template, values: Values, sink: Sink | None) -> int:
+        cursor = self._run(template, values)
+        if sink:
+            with closing(cursor):
+                self._drain(cursor, sink)
+        elif cursor.description:
+            cursor.fetchall()
+        if template.statement.verb == "with":  # Python counts only for the plain verbs.
+            return int(self.db.execute("select changes()").fetchone()[0])
+        return max(int(cursor.rowcount), 0)
+
+    def _commit(self, timeout: float | None) -> None:
+        if self.db.in_transaction:
+            self._patiently("commit", (), timeout)
+
+    def _rollback(self) -> None:
+        self.db.rollback()
+
+    def _columns(self, cursor: Any) -> tuple[Column, ...]:
+        return tuple([Column(entry[0]) for entry in cursor.description or ()])
+
+    def _describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        pieces, cells = template.positional(template.blanks())
+        sql = "?".join(pieces)
+        if template.statement.verb in ("pragma", "explain"):
+            return None
+        steps = self._patiently(f"explain {sql}", cells).fetchall()
+        if writing:
+            return None if any(step[1] == "ResultRow" for step in steps) else ()
+        if any(step[1] == "Transaction" and step[3] for step in steps):
+            raise query_writes()
+        return self._columns(self.db.execute(f"select * from ({sql}\n) limit 0", cells))

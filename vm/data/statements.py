@@ -1,0 +1,188 @@
+"""A declared query or command at run time, and the effect that one call of it is."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.effects import Access, Effect
+from luma.core.errors import LumaError
+from luma.core.sensitive import HIDDEN
+from luma.core.settings import StatementSettings
+from luma.core.sql import Dialect, InvalidSql, scan
+from luma.vm.bytecode import Declaration
+from luma.vm.data.connection import Write
+from luma.vm.data.faults import Fault
+from luma.vm.data.rows import RawRows, Shape, Sink
+from luma.vm.data.source import Source
+from luma.vm.data.template import Template, Values
+from luma.vm.data.wanted import Wanted
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+AFFECTED = t.ObjectType((t.Field("affected", t.INT),))
+_SURELY_QUOTED = 24
+"""A database that quotes a long value quotes at least this much of it."""
+
+
+class Statement:
+    def __init__(
+        self,
+        run: "Run",
+        declaration: Declaration,
+        dialect: Dialect | None,
+        source: Callable[[], Source],
+    ) -> None:
+        self.run, self.declaration, self._source = run, declaration, source
+        self.subject = f"{declaration.kind} `{declaration.name}`"
+        self.settings = settings = run.settings(declaration, StatementSettings)
+        self.parameters = run.validator(declaration.parameters)
+        result = declaration.result
+        self.shape = None if result is None else Shape(run, self.subject, result, settings)
+        self.template = run.program.derived(
+            ("template", declaration.kind, declaration.name, dialect, settings.timeout),
+            lambda: self._template(dialect),
+        )
+
+    def _template(self, dialect: Dialect | None) -> Template:
+        fields, place = self.declaration.parameters.fields, self.declaration.place
+        wanted = {field.name: Wanted([field.type], self.run.schemas) for field in fields}
+        try:
+            statement = scan(self.settings.sql, dialect, wanted)
+            if odd := wanted.keys() ^ statement.parameters:
+                state = "unused" if min(odd) in wanted else "not declared"
+                raise InvalidSql(f"as {dialect} reads the SQL, `:{min(odd)}` is {state}")
+        except InvalidSql as error:
+            message = f"{self.subject}: {error}"
+            raise LumaError(Code.SQL_INVALID, message, help=error.help, place=place) from None
+        return Template(statement, wanted, self.settings.timeout)
+
+    @cached_property
+    def source(self) -> Source:
+        return self._source()
+
+    def settled(self, values: Any) -> Any:
+        """The parameters of one call, with their defaults and within their rules."""
+        if (valid := self.parameters.quick(values)) is ...:
+            return self.parameters.accept(values, f"the parameters of {self.subject}")
+        return valid
+
+    def error(self, fault: Fault, values: Any) -> LumaError:
+        error = fault.error(self.subject)
+        error.message, error.notes = self.run.redact(error.message), self.run.redact(error.notes)
+        if self.is_discreet:
+            for text in sorted(_texts(values), key=len, reverse=True):
+                cut = "[^'\"]*" if len(text) > _SURELY_QUOTED else r"(?!\w)"
+                rest = re.escape(text[:_SURELY_QUOTED]) + cut
+                quoted = re.compile(rf"(?<!\w)(?:{re.escape(text)}(?!\w)|{rest})")
+                error.message = quoted.sub(HIDDEN, error.message)
+                error.notes = [quoted.sub(HIDDEN, note) for note in error.notes]
+        return error
+
+    @cached_property
+    def is_discreet(self) -> bool:
+        """Whether the program has `@sensitive` fields, whose values any parameter might hold."""
+        bytecode = self.run.program.bytecode
+        given = t.ObjectType((*bytecode.inputs, *bytecode.contexts))
+        roots = (self.declaration.parameters, given, *bytecode.schemas.values())
+        return any(
+            field.sensitive
+            for type_ in t.walk(t.TupleType(roots), bytecode.schemas)
+            if isinstance(type_, t.ObjectType)
+            for field in type_.fields
+        )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, list | dict):
+        for item in value if isinstance(value, list) else value.values():
+            yield from _texts(item)
+    elif value not in (None, "") and not isinstance(value, bool):
+        yield str(value)
+
+
+class Query(Effect):
+    """Gives raw rows, so that a replay validates them again."""
+
+    kind, access = "query", Access.READ
+
+    def __init__(self, statement: Statement, shape: Shape, values: Values, streamed: bool) -> None:
+        self._statement, self._shape, self._values, self._streamed = (
+            statement,
+            shape,
+            values,
+            streamed,
+        )
+        self.name, self.request = statement.declaration.name, [statement.settings.sql, values]
+
+    async def perform(self) -> RawRows:
+        statement, sink = self._statement, Sink(self._shape, self._streamed)
+        try:
+            await statement.source.read(statement.template, self._values, sink)
+        except Fault as fault:
+            raise statement.error(fault, self._values) from None
+        return sink.rows
+
+    def restore(self, stored: Any) -> Any:
+        return stored if self._streamed else list(stored)
+
+    def mocked(self, value: Any) -> RawRows:
+        return self._shape.raw(value)
+
+
+class Command(Effect):
+    """Gives the valid result: rows that are not valid must be found before the COMMIT."""
+
+    kind = "command"
+
+    def __init__(self, statement: Statement, values: Values | list[Values]) -> None:
+        self._statement, self._values = statement, values
+        self.name, self.request = statement.declaration.name, [statement.settings.sql, values]
+        shape, result = statement.shape, statement.declaration.result or AFFECTED
+        self._one_each = isinstance(values, list) and shape is not None and not shape.many
+        self.result_type = t.ArrayType(result) if self._one_each else result
+        if statement.settings.idempotent:
+            self.access = Access.IDEMPOTENT
+        else:
+            self.access = Access.WRITE
+            self.defers_intent = not statement.run.offline and statement.source.holds_commits
+
+    async def perform(self) -> Any:
+        statement, values = self._statement, self._values
+        idempotent = self.access is Access.IDEMPOTENT
+        write = Write(
+            statement.template, values, statement.shape, self._result, idempotent, self.intent
+        )
+        try:
+            return await statement.source.write(write) if write.rows else self._result(write)
+        except Fault as fault:
+            raise statement.error(fault, values) from None
+
+    def _result(self, write: Write) -> Any:
+        if (shape := self._statement.shape) is None:
+            return {"affected": write.affected}
+        results = [shape.valid(sink.rows) for sink in write.sinks]
+        return results[0] if results and not self._one_each else results
+
+    def restore(self, stored: Any) -> Any:
+        if self._statement.shape is None and stored is not None:
+            return stored
+        return self.mocked(stored)
+
+    def mocked(self, value: Any) -> Any:
+        statement = self._statement
+        if value is None and statement.shape is None:
+            return {"affected": len(self._values) if isinstance(self._values, list) else 1}
+        if value is None and statement.shape and statement.shape.many:
+            value = []
+        validator = statement.run.validator(self.result_type)
+        return validator.accept(value, f"the result of {statement.subject}")
+
+    async def settle(self, token: str) -> bool | None:
+        try:
+            return await self._statement.source.settle(token)
+        except Fault as fault:
+            raise self._statement.error(fault, None) from None

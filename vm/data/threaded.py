@@ -1,0 +1,121 @@
+"""A connection to an embedded database, whose blocking calls run on a thread of its own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import parse_qsl
+
+from luma.vm.data.connection import Batch, Connection
+from luma.vm.data.faults import Fault, Kind, bad_url
+from luma.vm.data.rows import Column, Sink
+from luma.vm.data.template import Template, Values
+
+T = TypeVar("T")
+
+
+def locate(url: str, root: Path) -> tuple[Path | None, dict[str, str]]:
+    """The file that `url` names, or None for `:memory:`, and its options."""
+    scheme, _, rest = url.partition("://")
+    path, _, options = rest.partition("?")
+    if not path.startswith("/") or path == "/":
+        example = f"{scheme}:///data.db, or with four slashes for an absolute path"
+        raise bad_url("needs three slashes and then a file's path", example)
+    return None if path == "/:memory:" else root / path[1:], dict(parse_qsl(options))
+
+
+def require_file(path: Path, writing: bool) -> None:
+    if writing:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not path.exists():
+        help = (
+            "check the `url`, whose path is from the project's root; only a command makes the file"
+        )
+        raise Fault(Kind.DENIED, f"{path} does not exist", help)
+
+
+class ThreadedConnection(Connection):
+    """`db` is a DB-API connection. A subclass's methods with a leading `_` run on the thread."""
+
+    db: Any = None
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "luma-database")
+        self.closing = False
+
+    def _call(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def opened(self) -> Self:
+        try:
+            await self._call(self._open)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def read(self, template: Template, values: Values, sink: Sink) -> None:
+        await self._call(self._read, template, values, sink)
+
+    async def apply(self, batch: Batch) -> None:
+        await self._call(self._apply, batch)
+
+    async def commit(self, timeout: float | None) -> None:
+        await self._call(self._commit, timeout)
+
+    async def rollback(self) -> None:
+        await self._call(self._rollback)
+
+    async def describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        return await self._call(self._describe, template, writing)
+
+    async def close(self) -> None:
+        self.closing = True
+        idle = asyncio.ensure_future(self._call(int))
+        # An interrupt is lost if it comes just before a statement starts.
+        while not idle.done():
+            if self.db:
+                self.db.interrupt()
+            await asyncio.wait([idle], timeout=0.02)
+        if self.db:
+            await self._call(self.db.close)
+        self._thread.shutdown(wait=False)
+
+    def _apply(self, batch: Batch) -> None:
+        self._begin(batch.template)
+        for write in batch:
+            for values, sink in write.steps():
+                if self.closing:
+                    return
+                write.affected += self._execute(write.template, values, sink)
+
+    def _drain(self, cursor: Any, sink: Sink) -> None:
+        sink.start(self._columns(cursor))
+        while not self.closing and (rows := cursor.fetchmany(sink.appetite)):
+            sink.add(rows)
+
+    def _open(self) -> None:
+        raise NotImplementedError
+
+    def _read(self, template: Template, values: Values, sink: Sink) -> None:
+        raise NotImplementedError
+
+    def _begin(self, template: Template) -> None:
+        raise NotImplementedError
+
+    def _execute(self, template: Template, values: Values, sink: Sink | None) -> int:
+        """Give the number of rows affected."""
+        raise NotImplementedError
+
+    def _commit(self, timeout: float | None) -> None:
+        raise NotImplementedError
+
+    def _rollback(self) -> None:
+        raise NotImplementedError
+
+    def _columns(self, cursor: Any) -> tuple[Column, ...]:
+        raise NotImplementedError
+
+    def _describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
+        raise NotImplementedError

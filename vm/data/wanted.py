@@ -1,0 +1,137 @@
+"""What a declared type accepts, which decides how a database's value becomes JSON."""
+
+import datetime
+import struct
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from luma.core import types as t
+from luma.core.errors import LumaError
+from luma.core.json_text import InvalidJson, parse
+
+Encoding = Literal["", "json", "real", "utc"]
+"""What a driver's value does not show: JSON text, a 32-bit float, or a time without its zone."""
+_KINDS: dict[type, str] = {t.EnumType: "string", t.ArrayType: "array", t.TupleType: "array"}
+
+
+class Wanted:
+    """`kinds` has the names of scalar types, `array` and `object`; it is empty for no type."""
+
+    def __init__(self, types: Iterable[t.Type], schemas: t.Schemas) -> None:
+        self._schemas = schemas
+        self.shapes = [shape for type_ in types for shape in self._shapes(type_)]
+        self.kinds = {
+            shape.name if isinstance(shape, t.ScalarType) else _KINDS.get(type(shape), "object")
+            for shape in self.shapes
+        } - {"null"}
+        numeric = self.kinds & {"int", "float", "json"}
+        self._number_as_text = "string" in self.kinds and not numeric
+        self._number_as_bool = "bool" in self.kinds and not numeric
+        self._text_as_json = "string" not in self.kinds and self.kinds & {"array", "object", "json"}
+
+    def _shapes(self, type_: t.Type) -> Iterator[t.Type]:
+        match bare := t.bare(type_, self._schemas):
+            case t.UnionType(members) | t.TaggedType(_, members):
+                for member in members:
+                    yield from self._shapes(member)
+            case t.EmbeddedType():
+                yield from (t.STRING, t.JSON)
+            case _:
+                yield bare
+
+    @cached_property
+    def fields(self) -> dict[str, "Wanted"]:
+        """By name and by alias."""
+        types: dict[str, list[t.Type]] = {}
+        for shape in self.shapes:
+            for field in shape.fields if isinstance(shape, t.ObjectType) else ():
+                for key in (field.name, *field.aliases):
+                    types.setdefault(key, []).append(field.type)
+        return {key: Wanted(found, self._schemas) for key, found in types.items()}
+
+    @cached_property
+    def item(self) -> "Wanted":
+        """An array's element, or a map's value."""
+        holders = [s for s in self.shapes if isinstance(s, t.ArrayType | t.TupleType | t.MapType)]
+        return Wanted([child for s in holders for child in t.children(s)], self._schemas)
+
+    def column(self, cells: tuple[Any, ...], encoding: Encoding) -> Iterable[Any]:
+        """One column as JSON. Most need no work, which their types alone can show."""
+        found = set(map(type, cells)) - {type(None), bool}
+        if not (self._number_as_text or self._number_as_bool):
+            found.discard(int)
+        if not self._text_as_json:
+            found.discard(str)
+        if not found and not encoding:
+            return cells
+        return [None if cell is None else self._cell(cell, encoding) for cell in cells]
+
+    def _cell(self, cell: Any, encoding: Encoding) -> Any:
+        kind = type(cell)
+        if kind is str and (encoding == "json" or self._text_as_json):
+            return self._json(cell)
+        if kind is float and encoding == "real":
+            cell = _shortest_real(cell)
+        elif kind is datetime.datetime and encoding == "utc":
+            cell = cell.replace(tzinfo=datetime.UTC)
+        elif kind is list and encoding:
+            return [self.item._cell(item, encoding) for item in cell]
+        if self._number_as_bool and kind in (int, bytes) and cell in (0, 1, b"\0", b"\1"):
+            return cell in (1, b"\1")
+        if self._number_as_text and kind in (int, float):
+            return format(Decimal(repr(cell)), "f")
+        return self._plain(cell)
+
+    def _json(self, text: str) -> Any:
+        try:
+            value = parse(text)
+        except (InvalidJson, LumaError):
+            return text
+        return text if self.kinds == {"string"} and not isinstance(value, str | None) else value
+
+    def _plain(self, value: Any) -> Any:
+        """What no Luma value can hold becomes something that its declared type refuses."""
+        match value:
+            case None | str() | int():
+                return value
+            case float():
+                return value if value - value == 0 else str(Decimal(value))
+            case Decimal():
+                return self._exact(value)
+            case datetime.datetime() if value.tzinfo:
+                return value.astimezone(datetime.UTC).replace(tzinfo=None).isoformat() + "Z"
+            case datetime.date() | datetime.time():
+                return value.isoformat()
+            case datetime.timedelta():
+                return msgspec.to_builtins(value)
+            case bytes() | bytearray() | memoryview():
+                return {"base64": b64encode(value).decode()}
+            case list() | tuple():
+                return [self.item._plain(item) for item in value]
+            case _ if hasattr(value, "items"):
+                return {str(k): self.fields.get(k, self.item)._plain(v) for k, v in value.items()}
+        return str(value)
+
+    def _exact(self, number: Decimal) -> Any:
+        """Only a declared `float` rounds."""
+        if self._number_as_text or not number.is_finite():
+            return format(number, "f")
+        if self.kinds != {"float"} and number == number.to_integral_value():
+            return int(number)
+        if "float" in self.kinds or Decimal(repr(float(number))) == number:
+            return self._plain(float(number))
+        return format(number, "f")
+
+
+def _shortest_real(number: float) -> float:
+    """0.1 for the 32-bit 0.10000000149."""
+    for digits in range(6, 10):
+        short = float(f"{number:.{digits}g}")
+        if abs(short) < 3.4e38 and struct.unpack("f", struct.pack("f", short))[0] == number:
+            return short
+    return number
