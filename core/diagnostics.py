@@ -65,7 +65,7 @@ class Label(Struct, frozen=True):
 
 
 class Diagnostic(Struct, frozen=True):
-    """What is wrong, where, and what to try. `primary` is a bare Place when no source is at hand."""
+    """What is wrong, where, and what to try. `primary` is a Place if no source is at hand."""
 
     code: Code
     message: str

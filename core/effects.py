@@ -86,6 +86,10 @@ class Effect:
         """Whether the write that gave `intent` this token happened; None if nothing can tell."""
         return None
 
+    def detail(self) -> str:
+        """A short line by which a person can look up a WRITE in doubt. No `@sensitive` value."""
+        return ""
+
     def preview(self) -> Preview | None:
         return None
 

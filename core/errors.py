@@ -29,6 +29,8 @@ class LumaError(Exception):
         self.code, self.message, self.help, self.place = code, message, help, place
         self.notes = list(notes)
         self.catchable = code.catchable and not fatal
+        self.origins: list[str] = []
+        """The last position of each fiber that this error ended, for the journal."""
 
     @property
     def exit_status(self) -> int:

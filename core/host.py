@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from luma.core.diagnostics import Place
 from luma.core.effects import Effect
 from luma.core.limits import Limits
 from luma.core.types import Schemas, Type
@@ -42,7 +43,7 @@ class Validator(Protocol):
     def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
         """Validate, never raising for a bad value."""
 
-    def accept(self, value: Any, subject: str) -> Any:
+    def accept(self, value: Any, subject: str, place: Place | None = None) -> Any:
         """The settled value, or VALIDATION_FAILED naming `subject`. Findings go to the run."""
 
     @property
@@ -89,4 +90,4 @@ class World(Host, Protocol):
     def print(self, line: str) -> None: ...
 
     def service(self, name: str) -> Any:
-        """The run's `asker`, `toolbox`, `http` or `state`; a module states the protocol it needs."""
+        """The run's `asker`, `toolbox`, `http` or `state`; its user states the protocol."""

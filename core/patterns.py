@@ -1,5 +1,6 @@
 """Regular expressions that match in linear time, for `@pattern` and the `regex` module."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -21,3 +22,15 @@ def compile_pattern(pattern: str) -> Any:
         reason = error.args[0]
         text = reason.decode(errors="replace") if isinstance(reason, bytes) else reason
         raise InvalidPattern(text) from None
+
+
+@lru_cache(maxsize=512)
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """A test of whether `pattern` matches anywhere in a text.
+
+    `search` spends most of its time building a match object, so this asks the engine directly.
+    """
+    from re2 import _Anchor
+
+    match, anywhere = compile_pattern(pattern)._regexp.Match, _Anchor.UNANCHORED
+    return lambda text: bool(match(anywhere, data := text.encode(), 0, len(data))[0][0] >= 0)

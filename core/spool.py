@@ -13,7 +13,7 @@ _BUFFER_BYTES = 1 << 18
 
 
 class Spool:
-    """JSON values, appended and then read in order. The file has no name and goes with the spool."""
+    """JSON values, appended and then read in order. Its file has no name, and goes with it."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -21,8 +21,12 @@ class Spool:
         self._count = 0
 
     def append(self, value: Any) -> None:
-        self._buffer += encode(value) + b"\n"
-        self._count += 1
+        self.append_lines(encode(value) + b"\n", 1)
+
+    def append_lines(self, lines: bytes, count: int) -> None:
+        """Append `count` values that are already JSON, each with its line end."""
+        self._buffer += lines
+        self._count += count
         if len(self._buffer) > _BUFFER_BYTES:
             self._spill()
 

@@ -48,7 +48,7 @@ class Function(_Record, frozen=True):
 
 
 class SourceFile(_Record, frozen=True):
-    """`path` is from the entry file's folder, with `/`; `digest` is the SHA-256 of `Source.text`."""
+    """`path` is from the entry file's folder, with `/`; `digest` is `Source.text`'s SHA-256."""
 
     path: str
     digest: str
@@ -130,3 +130,5 @@ class Bytecode(_Record, frozen=True):
     result: Type | None = None
     environment: dict[str, Place] = {}
     tests: list[Test] = []
+    places: dict[str, Place] = {}
+    """Where each `input NAME` and `context NAME` is declared."""

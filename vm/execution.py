@@ -77,7 +77,7 @@ class Run:
         self.terminal: Callable[[], AbstractContextManager[object]] = nullcontext
         """`with run.terminal():` pauses the live progress."""
         self.machine = Machine(self)
-        self._cleanup = AsyncExitStack()
+        self.cleanup = AsyncExitStack()
         self._settings: dict[tuple[str, str], Any] = {}
         self._validators: dict[tuple[Type, bool], Validator] = {}
         self._task: asyncio.Task[Any] | None = None
@@ -204,11 +204,11 @@ class Run:
 
     def defer(self, close: Callable[[], Awaitable[object]]) -> None:
         """Await `close()` when the run ends, however it ends. The last deferred goes first."""
-        self._cleanup.push_async_callback(close)
+        self.cleanup.push_async_callback(close)
 
     def enter(self, manager: AbstractContextManager[S]) -> S:
         """Enter `manager` until the run ends. It sees the run's error, if there is one."""
-        return self._cleanup.enter_context(manager)
+        return self.cleanup.enter_context(manager)
 
     def lock(self, name: str, what: str) -> None:
         """Exclude, until this run ends, others that lock the file name `name`: RUN_LOCKED."""
@@ -221,7 +221,7 @@ class Run:
         if self.deadline is None or monotonic() + seconds < self.deadline:
             self.deadline, self._allowed = monotonic() + seconds, seconds
             timer = asyncio.get_running_loop().call_later(seconds, self.time_out)
-            self._cleanup.callback(timer.cancel)
+            self.cleanup.callback(timer.cancel)
 
     def time_out(self) -> None:
         message = f"the run took longer than its {self._allowed:g} s"
@@ -238,7 +238,7 @@ class Run:
     async def execute(self, deliver: Callable[[Any], object] | None = None) -> Result:
         """Run to the end. `deliver` gets the value, perhaps a Spool, before the journal goes."""
         try:
-            async with self._cleanup:
+            async with self.cleanup:
                 value = await self._supervise()
                 if deliver:
                     deliver(value)

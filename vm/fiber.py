@@ -24,7 +24,7 @@ class Layer:
 class Fiber:
     """`path` and `ordinal` give each effect a position that does not depend on scheduling."""
 
-    __slots__ = ("agent", "fanned_out", "ordinal", "parent_id", "path", "place", "run")
+    __slots__ = ("agent", "fanned_out", "held", "ordinal", "parent_id", "path", "place", "run")
 
     def __init__(self, run: "Run", place: Place, path: str = "") -> None:
         self.run, self.place, self.path = run, place, path
@@ -34,10 +34,17 @@ class Fiber:
         self.parent_id: str | None = None
         self.fanned_out = False
         """Whether it runs inside a `parallel over`."""
+        self.held: list[Any] | None = None
+        """For the journal: the unsaved turns of the `ask` that it is part of."""
 
     def at(self, place: Place) -> "Fiber":
         self.place = place
         return self
+
+    @property
+    def position(self) -> str:
+        """That of its latest effect or branch."""
+        return f"{self.path}{self.ordinal}"
 
     def next_position(self) -> str:
         self.ordinal += 1
@@ -47,6 +54,7 @@ class Fiber:
         """A fiber for concurrent work. Make branches in an order that scheduling cannot change."""
         child = Fiber(self.run, self.place, self.next_position() + ".")
         child.agent, child.parent_id, child.fanned_out = self.agent, self.parent_id, self.fanned_out
+        child.held = self.held
         return child
 
     def perform(self, effect: Effect) -> Awaitable[Any]:

@@ -2,9 +2,7 @@
 
 Control flow is structured, as in WebAssembly: IF, LOOP, FOR and TRY open a block that END closes,
 and code in a block cannot pop what was pushed before it. The arms of an IF or a TRY each leave the
-same number of values, none or one. Nothing follows an instruction that leaves (BREAK, CONTINUE,
-RETURN, SKIP, FAIL) but the ELSE, CATCH or END of its block, or the function's end; every path
-through a function leaves.
+same number of values. Every path through a function ends in RETURN, SKIP or FAIL.
 
 An instruction's meaning is Python, with a hole for each name in its stack picture: an expression
 if it pushes, unless it assigns `{result}` itself, and otherwise a statement. Its other holes are
@@ -47,9 +45,9 @@ def _guarded(expression: str, error: str, handler: str) -> str:
 
 
 _EXTEND = """\
+if len({operand}) + len({tail}) > MAX_ITEMS: too_large()
 if getrefcount({operand}) == SOLE: {operand} += {tail}
-else: {operand} = {operand} + {tail}
-if len({operand}) > MAX_ITEMS: too_large()"""
+else: {operand} = {operand} + {tail}"""
 _NO, _LOCAL, _COUNT, _CONSTANT = Operand.NONE, Operand.LOCAL, Operand.COUNT, Operand.CONSTANT
 _TYPE, _FUNCTION, _DECLARED = Operand.TYPE, Operand.FUNCTION, Operand.DECLARATION
 _IO, _MODEL = Purity.IO, Purity.MODEL
@@ -78,7 +76,7 @@ class Op(Enum):
     LOAD = 2, _LOCAL, "-> value", "{operand}"
     STORE = 3, _LOCAL, "value ->", "{operand} = {value}"
     POP = 4, _NO, "value ->", "{value}"
-    GLOBAL = 5, _FUNCTION, "-> value", "constant({operand})"
+    GLOBAL = 5, _FUNCTION, "-> value", "consts[{operand}]"
     """A `const`: the value of a pure function without parameters, computed once."""
     CONTEXT = 6, _CONSTANT, "-> value", "context[{operand}]", _IO
     ENV = 7, _NO, "name fallback -> secret", "environment({name}, {fallback})", _IO
@@ -141,7 +139,7 @@ class Op(Enum):
     EXTEND = 63, _LOCAL, "tail ->", _EXTEND
     """`xs += tail`. An array that nothing else refers to grows in place, so appending is linear."""
     EXTEND_TEXT = 64, _LOCAL, "tail ->", (
-        "{operand} += {tail}\nif len({operand}) > MAX_BYTES: too_large()"
+        "if len({operand}) + len({tail}) > MAX_BYTES: too_large()\n{operand} += {tail}"
     )
     ARRAY = 65, _COUNT, "... -> array", "[{items}]"
     OBJECT = 66, _COUNT, "... -> object", "{{{pairs}}}"
@@ -160,7 +158,7 @@ class Op(Enum):
     """For FOR alone; INDEX takes a pair apart."""
 
     # Types. Unknown fields are dropped.
-    CAST = 80, _TYPE, "value -> valid", "cast({operand}, {value})"
+    CAST = 80, _TYPE, "value -> valid", "cast({operand}, {value}, {place})"
     """`as`: a value that breaks only `warn` rules passes, flagged."""
     BIND = 81, _TYPE, "value -> valid", "bind({operand}, {value})"
     """A typed variable or parameter: such a value is FLAGGED_VALUE."""

@@ -106,7 +106,7 @@ class Runtime:
 
 
 def run(program: Program, **options: Any) -> Result:
-    """Run `program` once and give its result, or raise LumaError. See `Options` for the keywords."""
+    """Run `program` once and give its result, or raise LumaError. `Options` has the keywords."""
     with Runtime() as runtime:
         return runtime.run(program, **options)
 

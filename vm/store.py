@@ -9,6 +9,7 @@ from pathlib import Path
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
+from luma.vm.folder import private_folder
 
 _BUSY_SECONDS = 30
 
@@ -31,13 +32,6 @@ def storage_error(path: Path, error: Exception) -> LumaError:
     else:
         help = "give --state-dir a folder that can be written, or run with --no-journal"
     return LumaError(Code.IO_ERROR, f"cannot use {path}: {reason}", help=help, fatal=True)
-
-
-def private_folder(folder: Path) -> None:
-    """Make `folder`, if it is missing, so that only this user reads it and git ignores it."""
-    if not folder.is_dir():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
 
 
 def open_store(

@@ -1,0 +1,83 @@
+"""`lumac check`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from luma.cli.arguments import add_limit, source_files
+from luma.cli.dispatch import show
+from luma.compiler import build
+from luma.core.codes import SOURCE
+from luma.core.diagnostics import Diagnostic, Label
+from luma.core.errors import CompileError
+from luma.core.limits import parse_limits
+from luma.core.values import encode
+from luma.vm.program import Program
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="files or folders")
+    parser.add_argument(
+        "--format", choices=("text", "json"), default="text", help="json goes to standard output"
+    )
+    parser.add_argument(
+        "--db", action="store_true", help="also try each statement on its live database"
+    )
+    parser.add_argument("--root", type=Path, metavar="DIR", help="the project's root, for --db")
+    add_limit(parser)
+
+
+def main(args: Namespace) -> int:
+    limits = parse_limits(dict(args.limit))
+    found: dict[tuple[Any, ...], Diagnostic] = {}
+    for path in source_files(args.files, (".luma", ".lma")):
+        try:
+            program = build(path, limits=limits, tests=True)
+            diagnostics = [
+                *program.warnings,
+                *(_against_databases(program, args) if args.db else ()),
+            ]
+        except CompileError as error:
+            diagnostics = list(error.diagnostics)
+        # A file that several others import is reported once.
+        found |= {(d.code, d.place, d.message): d for d in diagnostics}
+    if args.format == "json":
+        print(encode([_as_json(diagnostic) for diagnostic in found.values()]).decode())
+    else:
+        show(found.values())
+    return 0 if all(diagnostic.is_warning for diagnostic in found.values()) else SOURCE
+
+
+def _against_databases(program: Program, args: Namespace) -> list[Diagnostic]:
+    import asyncio
+
+    from luma.vm.data.checking import check_statements
+    from luma.vm.execution import Run
+    from luma.vm.options import Options
+    from luma.vm.runtime import Runtime
+
+    async def check() -> list[Diagnostic]:
+        async with Runtime() as runtime:
+            run = Run(runtime, program, Options(root=args.root))
+            async with run.cleanup:
+                return await check_statements(run)
+
+    return asyncio.run(check())
+
+
+def _as_json(diagnostic: Diagnostic) -> dict[str, Any]:
+    start = end = diagnostic.place
+    if isinstance(diagnostic.primary, Label):
+        end = diagnostic.primary.span.source.place(diagnostic.primary.span.end)
+    return {
+        "severity": "warning" if diagnostic.is_warning else "error",
+        "code": diagnostic.code.value,
+        "message": diagnostic.message,
+        "file": start and start.file,
+        "line": start and start.line,
+        "column": start and start.column,
+        "end_line": end and end.line,
+        "end_column": end and end.column,
+        "help": diagnostic.help,
+        "notes": diagnostic.notes,
+    }

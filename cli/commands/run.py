@@ -1,0 +1,157 @@
+"""`lumavm run`: from the command line to a program and the options of its run."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from luma.cli.arguments import add_limit, is_source, open_program, pair
+from luma.cli.dispatch import show
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.json_text import InvalidJson, parse
+from luma.core.limits import Limits, parse_limits
+from luma.core.types import is_nullable, spell
+from luma.vm.inputs import Typed, read_text
+from luma.vm.options import Options
+from luma.vm.program import Program
+
+_PAIRS: dict[str, Any] = {"type": pair, "action": "append", "default": []}
+_MANY: dict[str, Any] = {"action": "append", "default": []}
+_FLAG: dict[str, Any] = {"action": "store_true"}
+_OPTIONS: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
+    "inputs": [
+        ("--input NAME=VALUE", "text for a string, JSON otherwise", _PAIRS),
+        ("--input-file NAME=PATH", "the same, from a file", _PAIRS),
+        ("--inputs FILE", "a JSON object of inputs; - is standard input", {}),
+        ("--context NAME=VALUE", "a `context` value", _PAIRS),
+        ("--root DIR", "the project's root; the folder of FILE by default", {}),
+        ("--state-dir DIR", "for the journal, state and caches; .luma in the root by default", {}),
+    ],
+    "tools": [
+        ("--tools FILE", "a module with the tools' code", {}),
+        ("--approve NAME", "approve every write of this tool", _MANY),
+    ],
+    "spending": [
+        ("--plan", "show rows, prompts and cost; write and ask nothing", _FLAG),
+        ("--max-cost USD", "a ceiling for the whole run", {"type": float}),
+        ("--timeout TIME", "stop after this long, such as 90s or 2h", {}),
+    ],
+    "recovery": [
+        ("--resume", "go on with an unfinished run, repeating no write", _FLAG),
+        ("--fresh", "forget an unfinished run", _FLAG),
+        ("--redo ID", "a write in doubt did not happen: make it", _MANY),
+        ("--skip ID[=RESULT]", "a write in doubt did happen: go past it", _MANY),
+        ("--no-journal", "keep no journal", _FLAG),
+    ],
+    "watching": [
+        ("--trace-file PATH", "write every event here", {}),
+        (
+            "--trace-format",
+            "by default, from the file's name",
+            {"choices": ("json", "jsonl", "otel")},
+        ),
+        ("--trace-content", "include prompts and replies", _FLAG),
+        ("--trace-ops", "include an event for each instruction", _FLAG),
+        ("--profile", "show time, tokens and cost by source line", _FLAG),
+        ("--quiet", "show no progress and no summary", _FLAG),
+    ],
+    "running": [
+        ("--record FILE", "save what every effect gave", {}),
+        ("--replay FILE", "run from such a file, touching nothing", {}),
+        ("--executor", "where fan-out runs", {"choices": ("local", "ray"), "default": "local"}),
+    ],
+}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE [options]"
+    parser.add_argument(
+        "file", type=Path, nargs="?", metavar="FILE", help="a .lumac, .luma or .lma"
+    )
+    parser.add_argument("-h", "--help", action="store_true", help="show this, and FILE's inputs")
+    add_limit(parser)
+    for title, options in _OPTIONS.items():
+        group = parser.add_argument_group(title)
+        for usage, help, how in options:
+            flag, _, metavar = usage.partition(" ")
+            group.add_argument(flag, help=help, **how | ({"metavar": metavar} if metavar else {}))
+    parser.set_defaults(parser=parser)
+
+
+def main(args: Namespace) -> int:
+    if args.help:
+        args.parser.print_help()
+        if args.file:
+            print(_parameters(open_program(args.file)))
+        return 0
+    if args.file is None:
+        args.parser.error("name the FILE to run")
+    if args.root and not Path(args.root).is_dir():
+        raise LumaError(Code.USAGE, f"--root: {args.root} is not a folder")
+    limits = parse_limits(dict(args.limit))
+    program = _through_cache(args, limits) if is_source(args.file) else open_program(args.file)
+    show(program.warnings)
+    given = {name: value for name, value in vars(args).items() if name in Options.__struct_fields__}
+    given |= {
+        "inputs": _read_inputs(args.inputs, limits) | {n: Typed(text) for n, text in args.input},
+        "input_file": dict(args.input_file),
+        "context": {name: Typed(text) for name, text in args.context},
+        "limit": limits,
+        "run_key": "",
+    }
+    if program.bytecode.language == "lma":
+        from luma.cli.server.hosting import command_line_host
+
+        given["host"] = command_line_host(Path(args.root or args.file.parent).resolve())
+    from luma.cli.running import run_program
+
+    return run_program(program, Options(**given))
+
+
+def _through_cache(args: Namespace, limits: Limits) -> Program:
+    """Build into the state folder, or only in memory where that cannot be written."""
+    from hashlib import sha256
+
+    from luma.compiler.build import build_file
+    from luma.vm.folder import private_folder
+
+    folder = Path(args.state_dir or Path(args.root or args.file.parent) / ".luma")
+    name = sha256(bytes(args.file.resolve())).hexdigest()[:16]
+    try:
+        if not args.file.is_file():
+            return open_program(args.file, limits)
+        private_folder(folder)
+        built, _ = build_file(args.file, folder / "built" / f"{name}.lumac", False, limits)
+    except (OSError, LumaError) as error:
+        if isinstance(error, LumaError) and error.code is not Code.IO_ERROR:
+            raise
+        return open_program(args.file, limits)
+    return Program(built.bytecode, args.file.absolute(), built.warnings)
+
+
+def _read_inputs(name: str | None, limits: Limits) -> dict[str, Any]:
+    if name is None:
+        return {}
+    try:
+        inputs = parse(read_text(Path("/dev/stdin" if name == "-" else name), limits), limits)
+    except InvalidJson as error:
+        raise LumaError(Code.INPUT_INVALID, f"--inputs: {name} is not JSON: {error}") from None
+    if not isinstance(inputs, dict):
+        help = 'it gives each input by name: {"max_rows": 100}'
+        raise LumaError(Code.INPUT_INVALID, f"--inputs: {name} must hold an object", help=help)
+    return inputs
+
+
+def _parameters(program: Program) -> str:
+    bytecode = program.bytecode
+    lines = []
+    for word, fields in (("input", bytecode.inputs), ("context", bytecode.contexts)):
+        for field in fields:
+            if field.default:
+                need = f"default {field.default.json}" if field.default.json else "has a default"
+            else:
+                need = "optional" if is_nullable(field.type, bytecode.schemas) else "required"
+            usage = f"--{word} {field.name}=<{spell(field.type)}>"
+            lines.append(f"  {usage:38} {need}. {field.description}".rstrip(". "))
+    name = bytecode.sources[0].path
+    return f"\n{name} takes:\n" + "\n".join(lines) if lines else f"\n{name} declares no inputs."

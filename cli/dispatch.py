@@ -1,0 +1,94 @@
+"""What both commands share: finding a subcommand, and showing errors."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import NoReturn
+
+from luma.core import VERSION
+from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic, closest
+from luma.core.errors import LumaError
+
+_MOST_SHOWN = 100
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        help = f"see `{self.prog} --help`"
+        if message.startswith("unrecognized arguments: -"):
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            if guess := closest(message.split()[2].partition("=")[0], flags):
+                help = f"did you mean {guess}?"
+        raise LumaError(Code.USAGE, message, help=help)
+
+
+def in_colour() -> bool:
+    return (
+        sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+
+
+def show(diagnostics: Iterable[Diagnostic]) -> None:
+    """Print to standard error."""
+    found = list(diagnostics)
+    texts = [diagnostic.render(in_colour()) for diagnostic in found[:_MOST_SHOWN]]
+    if len(found) > _MOST_SHOWN:
+        texts.append(f"…and {len(found) - _MOST_SHOWN:,} more; `lumac check --format json` has all")
+    if texts:
+        print("\n\n".join(texts), file=sys.stderr)
+
+
+def dispatch(program: str, purpose: str, commands: Mapping[str, str]) -> int:
+    """Run the subcommand that the command line names, importing no other, and give the status."""
+    # Most objects live to the end, and Luma's values hold no cycles.
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        status = _run(program, purpose, commands, sys.argv[1:])
+        sys.stdout.flush()
+    except LumaError as error:
+        show(error.diagnostics)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = Code.INTERRUPTED.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        status = 1
+    except OSError as error:
+        show([Diagnostic(Code.IO_ERROR, f"{error.filename or 'the system'}: {error.strerror}")])
+        status = Code.IO_ERROR.exit_status
+    gc.freeze()
+    return status
+
+
+def _run(program: str, purpose: str, commands: Mapping[str, str], arguments: list[str]) -> int:
+    name, version = arguments[0] if arguments else "--help", f"{program} {VERSION}"
+    if name in commands:
+        command = import_module(f"luma.cli.commands.{name}")
+        parser = Parser(
+            f"{program} {name}",
+            description=commands[name],
+            allow_abbrev=False,
+            conflict_handler="resolve",
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=100),
+        )
+        parser.add_argument("--version", action="version", version=version)
+        command.configure(parser)
+        status: int = command.main(parser.parse_args(arguments[1:]))
+        return status
+    if name in ("--version", "-V"):
+        print(version)
+        return 0
+    if name in ("--help", "-h", "help"):
+        listing = "\n".join(f"  {command:8} {told}" for command, told in commands.items())
+        print(f"usage: {program} COMMAND [options]\n\n{purpose}\n\ncommands:\n{listing}\n")
+        print(f"`{program} COMMAND --help` has a command's options; --version gives the version.")
+        return 0 if arguments else Code.USAGE.exit_status
+    guess = closest(name, commands)
+    help = f"did you mean `{program} {guess}`?" if guess else f"see `{program} --help`"
+    if name.endswith((".luma", ".lumac", ".lma")):
+        help = f"did you mean `{program} {next(iter(commands))} {name}`?"
+    raise LumaError(Code.USAGE, f"{program} has no command `{name}`", help=help)

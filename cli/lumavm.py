@@ -1,0 +1,13 @@
+"""`lumavm`, the virtual machine."""
+
+from luma.cli.dispatch import dispatch
+
+COMMANDS = {
+    "run": "Run a program. Its result goes to standard output as JSON.",
+    "trace": "Summarise a trace file, on the terminal or as a page.",
+    "serve": "Serve lma scripts and the playground over HTTP.",
+}
+
+
+def main() -> int:
+    return dispatch("lumavm", "Runs Luma programs; `lumac` checks and compiles them.", COMMANDS)

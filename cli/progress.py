@@ -1,0 +1,113 @@
+"""Live progress on a terminal, and the words for what a run has spent."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from luma.vm.execution import Run
+from luma.vm.usage import Usage
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+_TICK_SECONDS = 0.2
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.{4 if cost >= 0.001 else 6}f}"
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def spending(usage: Usage) -> str:
+    parts = [
+        counted(usage.calls, "call"),
+        counted(usage.retries, "retry", "retries"),
+        f"{usage.input_tokens:,} tokens in",
+        f"{usage.output_tokens:,} out",
+        dollars(usage.cost),
+    ]
+    if usage.reused:
+        parts.append(f"{counted(usage.reused, 'answer')} reused")
+    return ", ".join(parts)
+
+
+class Display:
+    """Draws from a thread of its own, and only once there is something to show."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._pauses = run, 0
+        self._live: Live | None = None
+        self._drawing, self._ended = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> None:
+        if sys.stderr.isatty() and not (self._run.options.quiet or self._run.options.plan):
+            self._run.terminal = self._paused
+            threading.Thread(target=self._draw, daemon=True).start()
+
+    def __exit__(self, *error: object) -> None:
+        self._ended.set()
+        with self._drawing:
+            self._hide()
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        with self._drawing:
+            self._hide()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+
+    def _hide(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _draw(self) -> None:
+        run = self._run
+        while not self._ended.wait(_TICK_SECONDS):
+            with self._drawing:
+                if self._pauses or self._ended.is_set():
+                    continue
+                if self._live is None and (run.progress.started or run.usage.calls):
+                    from rich.console import Console
+                    from rich.live import Live
+
+                    self._live = Live(
+                        console=Console(stderr=True), auto_refresh=False, transient=True
+                    )
+                    self._live.start()
+                if self._live:
+                    self._live.update(self._picture(), refresh=True)
+
+    def _picture(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        progress, usage = self._run.progress, self._run.usage
+        spent = Text(spending(usage), style="dim")
+        if not progress.started:
+            return spent
+        rate = progress.done / max(monotonic() - progress.started, 1e-3)
+        of = "" if progress.total is None else f"/{progress.total:,}"
+        parts = [f"{progress.done:,}{of} rows", f"{rate:,.1f}/s"]
+        if progress.caught:
+            parts.append(f"{progress.caught:,} caught")
+        if progress.total and rate:
+            minutes, seconds = divmod(round((progress.total - progress.done) / rate), 60)
+            parts.append(f"{minutes // 60}:{minutes % 60:02}:{seconds:02} left")
+        row = Table.grid(padding=(0, 1))
+        row.add_row(ProgressBar(progress.total, progress.done, width=24), ", ".join(parts))
+        return Group(row, spent) if usage.calls or usage.reused else row

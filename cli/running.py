@@ -1,0 +1,112 @@
+"""A run at the command line: its standard output, its signals, and what it reports at the end."""
+
+import asyncio
+import os
+import signal
+import sys
+from hashlib import sha256
+from time import monotonic
+from typing import Any, BinaryIO
+
+import msgspec
+
+from luma.cli.dispatch import show
+from luma.cli.progress import Display, spending
+from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic, Label, Place, Source, Span
+from luma.core.errors import LumaError
+from luma.core.spool import Spool
+from luma.core.values import encode
+from luma.vm.execution import Run
+from luma.vm.options import Options
+from luma.vm.program import Program
+from luma.vm.runtime import Runtime, new_event_loop
+
+_SIGNALS = {signal.SIGINT: Code.INTERRUPTED, signal.SIGTERM: Code.TERMINATED}
+
+
+def run_program(program: Program, options: Options) -> int:
+    run = Run(Runtime(), program, options)
+    run.embedded = False
+    output, started = claim_standard_output(), monotonic()
+    stop_on_signals(run)
+
+    async def execute() -> None:
+        async with run.runtime:
+            with Display(run):
+                await run.execute(lambda value: _write(value, output))
+
+    failure = None
+    loop = new_event_loop() if run.machine.linkage.suspending else asyncio.new_event_loop()
+    try:
+        loop.run_until_complete(execute())
+    except LumaError as error:
+        failure = error
+    show(with_source(program, diagnostic) for diagnostic in run.findings.unread())
+    if failure:
+        show(with_source(program, diagnostic) for diagnostic in failure.diagnostics)
+    if not options.quiet and (run.usage.calls or run.usage.reused):
+        print(f"{spending(run.usage)}, {monotonic() - started:.1f} s", file=sys.stderr)
+    return failure.exit_status if failure else 0
+
+
+def claim_standard_output() -> BinaryIO:
+    """Keep standard output for the result. Whatever else writes there goes to standard error."""
+    sys.stdout.flush()
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return output
+
+
+def stop_on_signals(run: Run) -> None:
+    def stop(number: int, frame: object) -> None:
+        code = _SIGNALS[signal.Signals(number)]
+        if run.stopped:  # A second signal does not wait for writes under way.
+            os._exit(code.exit_status)
+        help = "run the same command again to go on from here" if run.journal else ""
+        run.stop(LumaError(code, f"the run was {code.lower()}", help=help))
+
+    for number in _SIGNALS:
+        signal.signal(number, stop)
+
+
+def _write(value: Any, output: BinaryIO) -> None:
+    try:
+        if isinstance(value, Spool) and not (output.isatty() and len(value) < 1000):
+            output.write(b"[")
+            for index, line in enumerate(value.lines()):
+                output.write(b"," + line if index else line)
+            output.write(b"]\n")
+        else:
+            text = encode(list(value) if isinstance(value, Spool) else value)
+            output.write((msgspec.json.format(text) if output.isatty() else text) + b"\n")
+        output.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        raise LumaError(Code.IO_ERROR, f"cannot write the result: {error.strerror}") from None
+
+
+def source_of(program: Program, file: str) -> Source | None:
+    """The text that the program was built from, if it is still beside the program."""
+    if program.path is None:
+        return None
+    path = program.path.parent / file
+    try:
+        source = Source(os.path.relpath(path), path.read_text("utf-8"))
+    except (OSError, ValueError):
+        return None
+    digests = {entry.path: entry.digest for entry in program.bytecode.sources}
+    return source if digests.get(file) == sha256(source.text.encode()).hexdigest() else None
+
+
+def with_source(program: Program, diagnostic: Diagnostic) -> Diagnostic:
+    place = diagnostic.primary
+    if not isinstance(place, Place) or not (source := source_of(program, place.file)):
+        return diagnostic
+    if not 0 < place.line <= len(source.lines):
+        return diagnostic
+    word = source.lines[place.line - 1][place.column - 1 :]
+    length = next((n for n, c in enumerate(word) if not (c.isalnum() or c == "_")), len(word))
+    start = source.line_starts[place.line - 1] + place.column - 1
+    return msgspec.structs.replace(diagnostic, primary=Label(Span(source, start, start + length)))

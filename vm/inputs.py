@@ -1,0 +1,132 @@
+"""A run's inputs and context: read, converted and validated before anything else happens."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.diagnostics import closest
+from luma.core.errors import LumaError
+from luma.core.json_text import InvalidJson, parse
+from luma.core.limits import Limits
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+
+class Typed(Struct, frozen=True):
+    """What someone typed or saved: the text itself for a string, and otherwise JSON."""
+
+    text: str
+
+
+def read_text(path: Path, limits: Limits) -> str:
+    try:
+        if path.stat().st_size > limits.file_bytes:
+            raise limits.exceeded("file_bytes", str(path))
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise LumaError(Code.INPUT_INVALID, f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise LumaError(
+            Code.INPUT_INVALID, f"{path} is not UTF-8 text", help="save it with the encoding UTF-8"
+        ) from None
+
+
+def given_inputs(run: "Run") -> dict[str, Any]:
+    files = run.options.input_file
+    read = {name: Typed(read_text(Path(path), run.limits)) for name, path in files.items()}
+    return {**run.options.inputs, **read}
+
+
+def untyped(run: "Run", given: Mapping[str, Any]) -> dict[str, Any]:
+    """The inputs of an lma script, which declares none."""
+    return {name: _value(run, "input", name, t.STRING, value) for name, value in given.items()}
+
+
+def settle(
+    run: "Run", word: str, fields: tuple[t.Field, ...], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The value of each `input` or `context`, as `word` says."""
+    if not fields and not given:
+        return {}
+    known = {name: field for field in fields for name in (field.name, *field.aliases)}
+    for name in given:
+        if name not in known:
+            guess, names = closest(name, known), ", ".join(field.name for field in fields)
+            help = f"did you mean `{guess}`?" if guess else f"it declares {names or 'none'}"
+            raise LumaError(Code.INPUT_INVALID, f"the program has no {word} `{name}`", help=help)
+    missing = [
+        field
+        for field in fields
+        if not (field.default or t.is_nullable(field.type, run.schemas))
+        and given.keys().isdisjoint((field.name, *field.aliases))
+    ]
+    if missing:
+        raise LumaError(
+            Code.INPUT_INVALID,
+            f"missing {word} " + ", ".join(f"`{f.name}: {t.spell(f.type)}`" for f in missing),
+            help="pass " + " ".join(f"--{word} {field.name}=VALUE" for field in missing),
+            place=run.program.bytecode.places.get(f"{word} {missing[0].name}"),
+        )
+    values = {name: _value(run, word, name, known[name].type, v) for name, v in given.items()}
+    verdict = run.validator(t.ObjectType(fields), closed=True).examine(values)
+    if verdict.errors:
+        first, *others = verdict.errors[:20]
+        name = first.path.partition(".")[0].partition("[")[0]
+        raise LumaError(
+            Code.INPUT_INVALID,
+            f"{word} {first}",
+            notes=[f"also {word} {problem}" for problem in others],
+            place=run.program.bytecode.places.get(f"{word} {name}"),
+        )
+    if verdict.findings:
+        run.findings.flag(None, verdict.value, verdict.findings)
+    settled: dict[str, Any] = verdict.value
+    return settled
+
+
+def _value(run: "Run", word: str, name: str, type_: t.Type, given: Any) -> Any:
+    try:
+        if not isinstance(given, Typed):
+            return _from_python(given, run.limits)
+        given.text.encode()
+        members = _members(type_, run.schemas) - {t.NULL}
+        textual = {m for m in members if m == t.STRING or isinstance(m, t.EnumType)}
+        try:
+            value = given.text if textual == members else parse(given.text, run.limits)
+        except InvalidJson:
+            if not textual:
+                raise
+            return given.text
+        fits = not textual or run.machine.conforms(type_, value)
+        return value if fits else given.text
+    except UnicodeError:
+        raise LumaError(Code.INPUT_INVALID, f"{word} {name} is not valid Unicode text") from None
+    except (TypeError, ValueError) as error:
+        raise LumaError(
+            Code.INPUT_INVALID,
+            f"{word} {name} is not JSON: {error}",
+            help=f'a value of type {t.spell(type_)} is written as JSON: 12, 0.5, true, ["a", "b"]',
+            place=run.program.bytecode.places.get(f"{word} {name}"),
+        ) from None
+
+
+def _members(type_: t.Type, schemas: t.Schemas) -> set[t.Type]:
+    if isinstance(type_ := t.bare(type_, schemas), t.UnionType):
+        return {leaf for member in type_.members for leaf in _members(member, schemas)}
+    return {type_}
+
+
+def _from_python(value: Any, limits: Limits) -> Any:
+    """A copy as JSON data. Dates, UUIDs and dataclasses convert; NaN is refused, not made null."""
+    if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
+        return value
+    import json
+
+    import msgspec
+
+    return parse(json.dumps(value, allow_nan=False, default=msgspec.to_builtins), limits)

@@ -1,0 +1,144 @@
+"""The functions that the opcodes' meanings call, where those need nothing of the run."""
+
+import operator
+from collections.abc import Callable
+from sys import getrefcount
+from typing import Any, NoReturn
+
+from luma.core.codes import WARNING, Code
+from luma.core.errors import LumaError
+from luma.core.limits import SLOT_BYTES, Limits
+from luma.core.values import (
+    Attachment,
+    Media,
+    checked_float,
+    checked_int,
+    equal,
+    kind_of,
+    preview,
+    to_text,
+)
+
+SKIPPED = object()
+"""What a fan-out's body gives to leave its element out."""
+
+
+class Preempted(BaseException):
+    """Pure code has held a shared event loop too long. Its caller starts it again on a thread."""
+
+
+def _references_to_a_local() -> int:
+    alone: list[None] = []
+    return getrefcount(alone)
+
+
+def format_text(limits: Limits, *parts: Any) -> str:
+    texts, size = [], 0
+    for part in parts:
+        texts.append(text := part if type(part) is str else to_text(part))
+        size += len(text)
+    if size > limits.value_bytes:
+        raise limits.exceeded("value_bytes", "this string")
+    return "".join(texts)
+
+
+def format_media(*parts: Any) -> Media:
+    joined: list[str | Attachment] = []
+    for part in parts:
+        for piece in _pieces(part) if _holds_media(part) else (to_text(part),):
+            if isinstance(piece, str) and joined and isinstance(joined[-1], str):
+                joined[-1] += piece
+            elif piece != "":
+                joined.append(piece)
+    return Media(tuple(joined))
+
+
+def _holds_media(value: Any) -> bool:
+    return type(value) is Media or (type(value) is list and any(map(_holds_media, value)))
+
+
+def _pieces(value: Any) -> list[str | Attachment]:
+    if type(value) is list:
+        return [piece for item in value for piece in _pieces(item)]
+    return list(value.parts) if type(value) is Media else [to_text(value)]
+
+
+def concat(left: Any, right: Any, limits: Limits) -> Any:
+    size = len(left) + len(right)
+    if (size if type(left) is str else size * SLOT_BYTES) > limits.value_bytes:
+        raise limits.exceeded("value_bytes", "this value")
+    return left + right
+
+
+def out_of_range(sequence: Any, index: int) -> NoReturn:
+    message = f"index {index} is out of range for {kind_of(sequence)} of length {len(sequence)}"
+    raise LumaError(Code.RUNTIME_ERROR, message) from None
+
+
+def index_any(container: Any, key: Any) -> Any:
+    if type(container) is dict and type(key) is str:
+        return container.get(key)
+    if type(container) in (list, str) and type(key) in _NUMBERS and key == int(key):
+        if not -len(container) <= key < len(container):
+            out_of_range(container, key)
+        return container[int(key)]
+    raise LumaError(Code.VALIDATION_FAILED, f"cannot read {preview(key)} of {kind_of(container)}")
+
+
+_NUMBERS = (int, float)
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%": operator.mod,
+}
+
+
+def binary(symbol: str, left: Any, right: Any, limits: Limits) -> Any:
+    kinds = type(left), type(right)
+    numbers = kinds[0] in _NUMBERS and kinds[1] in _NUMBERS
+    if symbol == "in" and type(right) is list:
+        return any(equal(left, item) for item in right)
+    if symbol == "in" and kinds in ((str, str), (str, dict)):
+        return left in right
+    if symbol in _ORDERS and (numbers or kinds == (str, str)):
+        return _ORDERS[symbol](left, right)
+    if symbol in _ARITHMETIC and numbers:
+        result = _ARITHMETIC[symbol](left, right)
+        return checked_int(result) if type(result) is int else checked_float(result)
+    if symbol == "+" and kinds in ((str, str), (list, list)):
+        return concat(left, right, limits)
+    message = f"`{symbol}` cannot take {kind_of(left)} and {kind_of(right)}"
+    raise LumaError(Code.VALIDATION_FAILED, message)
+
+
+def failure(reason: Any) -> LumaError:
+    if type(reason) is str:
+        return LumaError(Code.FAILED, reason)
+    code = Code.__members__.get(reason["code"], Code.FAILED)
+    return LumaError(Code.FAILED if code.exit_status == WARNING else code, str(reason["message"]))
+
+
+def refuted(text: str, values: list[Any]) -> LumaError:
+    sides = zip((" left", "right"), values, strict=False)
+    notes = [f"{side}: {preview(value, 2000)}" for side, value in sides]
+    return LumaError(Code.FAILED, f"assertion failed: {text}", notes=notes, fatal=True)
+
+
+def pairs(items: list[Any]) -> dict[Any, Any]:
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+NAMES: dict[str, Any] = {
+    "SKIPPED": SKIPPED,
+    "SOLE": _references_to_a_local(),
+    "__builtins__": {kind.__name__: kind for kind in (len, enumerate, IndexError, Exception)},
+} | {
+    item.__name__: item
+    for item in (
+        *(Preempted, binary, checked_float, checked_int, concat, equal, failure, format_media),
+        *(format_text, getrefcount, index_any, out_of_range, pairs, refuted),
+    )
+}

@@ -1,0 +1,101 @@
+"""All that happens before a program's first instruction, so that a mistake costs nothing."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from luma.core.codes import Code
+from luma.core.effects import Access
+from luma.core.errors import LumaError
+from luma.vm.inputs import given_inputs, settle, untyped
+from luma.vm.opcodes import Op
+from luma.vm.program import Program
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+_AT_ODDS = (
+    ("resume", "fresh"),
+    ("no_journal", "resume"),
+    ("record", "replay"),
+    ("plan", "fresh"),
+    ("plan", "record"),
+    ("plan", "replay"),
+)
+
+
+async def prepare(run: "Run") -> list[Any]:
+    """Check the call, attach the layers and ready the subsystems. Give the entry's arguments."""
+    bytecode, options, ops = run.program.bytecode, run.options, run.program.ops
+    _check_options(run)
+    if watch := run.hooks.on_op:
+        run.machine.watchers.append(lambda op, place, _: watch(op.name, place))
+    if bytecode.language == "lma":
+        arguments = [untyped(run, given_inputs(run))]
+    else:
+        fields = bytecode.inputs if options.test is None else ()
+        inputs = settle(run, "input", fields, given_inputs(run))
+        run.context.update(settle(run, "context", bytecode.contexts, options.context))
+        arguments = list(inputs.values())
+        _check_environment(run)
+        _attach_layers(run, inputs)
+    listened = options.trace_file or options.profile or run.hooks.on_event
+    if listened or (not run.offline and _exports_live()):
+        from luma.vm.telemetry.setup import attach
+
+        attach(run)
+    if bytecode.language == "lma" or run.program.declarations("tool"):
+        await run.toolbox.prepare()
+    if Op.QUERY in ops or Op.COMMAND in ops:
+        await run.databases.prepare()
+    if any(function.name.startswith("state.") for function in run.program.library):
+        await run.state.prepare()
+    if Op.ASK in ops or Op.AGENT in ops:
+        await run.asker.prepare()
+    return arguments
+
+
+def _exports_live() -> bool:
+    names = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    return any(os.environ.get(name) for name in names)
+
+
+def _check_options(run: "Run") -> None:
+    options = run.options
+    for pair in _AT_ODDS:
+        if getattr(options, pair[0]) and getattr(options, pair[1]):
+            first, second = (name.replace("_", "-") for name in pair)
+            raise LumaError(Code.USAGE, f"--{first} cannot be used with --{second}")
+    if options.max_cost is not None and not 0 <= options.max_cost < float("inf"):
+        raise LumaError(Code.USAGE, f"--max-cost must be 0 or more, not {options.max_cost}")
+    if options.run_key is None and (options.resume or options.redo or options.skip):
+        raise LumaError(Code.USAGE, "an embedded run can resume only if it is given a `run_key`")
+
+
+def _check_environment(run: "Run") -> None:
+    for name, place in run.program.bytecode.environment.items():
+        try:
+            run.environment.require(name)
+        except LumaError as error:
+            error.place = error.place or place
+            raise
+
+
+def _attach_layers(run: "Run", inputs: dict[str, Any]) -> None:
+    options, program = run.options, run.program
+    wanted = options.run_key is not None and not options.no_journal and not run.offline
+    if wanted and ((replayable := _may_write_once(program)) or Op.ASK in program.ops):
+        from luma.vm.journal.layer import Journal
+
+        run.layer = run.journal = Journal(run, inputs, replayable)
+
+
+def _may_write_once(program: Program) -> bool:
+    """Whether the program can make a write that must not be repeated."""
+    if program.declarations("tool"):
+        from luma.vm.tools.contract import access_of, reachable_tools
+
+        if Access.WRITE in map(access_of, reachable_tools(program)):
+            return True
+    return any(function.access is Access.WRITE for function in program.library) or not all(
+        command.fixed.get("idempotent") for command in program.used_by(Op.COMMAND)
+    )

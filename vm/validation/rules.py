@@ -1,0 +1,91 @@
+"""Each rule's test, as Python over `{x}`, the value, and `{k}`, what its argument becomes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from luma.core import types as t
+from luma.core.values import MAX_INT, MIN_INT, identity
+
+_NUMBER, _STRING, _ARRAY = (int, float), (str,), (list,)
+TESTS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "min": ("{x} >= {k}", _NUMBER),
+    "max": ("{x} <= {k}", _NUMBER),
+    "multipleOf": ("{k}({x})", _NUMBER),
+    "minLength": ("len({x}) >= {k}", _STRING),
+    "maxLength": ("len({x}) <= {k}", _STRING),
+    "pattern": ("{k}({x})", _STRING),
+    "format": ("{k}({x})", _STRING),
+    "minItems": ("len({x}) >= {k}", _ARRAY),
+    "maxItems": ("len({x}) <= {k}", _ARRAY),
+    "unique": ("len({{*{x}}} if {k} else {{*map(identity, {x})}}) == len({x})", _ARRAY),
+    "valid": ("holds({k}, {x})", ()),
+    "where": ("holds({k}, {x})", ()),
+}
+"""With each test, the kinds of value that it applies to; none means any but null."""
+_EXACT_FLOATS = 2**53
+
+
+def argument(rule: t.Rule, base: t.Type, schemas: t.Schemas) -> Any:
+    """What `{k}` is for `rule` on a value of type `base`."""
+    match rule.kind, rule.argument:
+        case "pattern", str(pattern):
+            from luma.core.patterns import matcher
+
+            return matcher(pattern)
+        case "format", str(name):
+            from luma.vm.validation.formats import format_test
+
+            return format_test(name)
+        case "multipleOf", int(step) | float(step):
+            return _multiple_test(step)
+        case "unique", _:
+            item = base.item if isinstance(base, t.ArrayType) else t.JSON
+            return python_kind(t.bare(item, schemas)) in (str, int, float)
+        case "min" | "max", int(bound) if base == t.FLOAT and abs(bound) <= _EXACT_FLOATS:
+            return float(bound)  # Python compares two floats faster.
+    return rule.argument
+
+
+def python_kind(type_: t.Type) -> type | None:
+    """The one Python type that valid values of this bare type have, if there is one."""
+    match type_:
+        case t.ScalarType(name):
+            return {"string": str, "int": int, "float": float, "bool": bool}.get(name)
+        case t.EnumType():
+            return str
+        case t.ArrayType() | t.TupleType():
+            return list
+        case t.ObjectType() | t.TaggedType() | t.MapType():
+            return dict
+    return None
+
+
+def _multiple_test(step: float) -> Callable[[float], bool]:
+    """Numbers count as they are written, so 0.07 is a multiple of 0.01."""
+    from fractions import Fraction
+
+    exact = Fraction(repr(step))
+    digits = len(str(exact.denominator)) - 1
+    if exact == Fraction(1, 10**digits):
+        return lambda number: round(number, digits) == number
+    return lambda number: not (number if type(number) is int else Fraction(repr(number))) % exact
+
+
+def as_int(value: Any) -> Any:
+    """A whole float is an int, unless it is too large to have kept all its digits."""
+    if type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOATS:
+        return int(value)
+    return ...
+
+
+def as_float(value: Any) -> Any:
+    return float(value) if type(value) is int and abs(value) < 1e308 else ...
+
+
+NAMES: dict[str, Any] = {
+    "MAX_INT": MAX_INT,
+    "MIN_INT": MIN_INT,
+    "as_float": as_float,
+    "as_int": as_int,
+    "identity": identity,
+}

@@ -1,0 +1,125 @@
+"""A type's validator for one run. The code is generated once a process; the run adds its rules."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.diagnostics import Place
+from luma.core.errors import LumaError
+from luma.core.host import Observer, Verdict
+from luma.core.json_text import InvalidJson, parse
+from luma.vm.validation.generator import generate
+from luma.vm.validation.report import Report
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+_STAGES = {"type": 0, "enum": 0, "required": 0, "unknown": 0, "require": 2, "forbid": 2, "where": 3}
+"""Errors are listed by stage: shape, field rules, conditional rules, `where`."""
+_MOST_TOLD = 10
+
+
+class RunValidator:
+    def __init__(self, run: "Run", type_: t.Type, closed: bool) -> None:
+        self._run, self._type, self._closed = run, type_, closed
+        self._memo: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+
+    @cached_property
+    def quick(self) -> Callable[[Any], Any]:
+        return self._link(reporting=False)
+
+    @cached_property
+    def _reporting(self) -> Callable[[Any, str, Report], Any]:
+        return self._link(reporting=True)
+
+    @cached_property
+    def _discreet(self) -> bool:
+        types = t.walk(self._type, self._run.schemas)
+        return any(f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields)
+
+    def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
+        if observe is None and (valid := self.quick(value)) is not ...:
+            return Verdict(valid, [], [])
+        report = Report(self._discreet, observe is not None)
+        settled = self._reporting(value, "", report)
+        if observe:
+            if not any(_STAGES.get(problem.rule) == 0 for problem in report.errors):
+                observe("", "shape", False, None)
+            for outcome in report.tested or ():
+                observe(*outcome)
+        report.errors.sort(key=lambda problem: _STAGES.get(problem.rule, 1))
+        return Verdict(None if settled is ... else settled, report.errors, report.findings)
+
+    def accept(self, value: Any, subject: str, place: Place | None = None) -> Any:
+        if (valid := self.quick(value)) is not ...:
+            return valid
+        verdict = self.examine(value)
+        if errors := verdict.errors:
+            more = f"; and {len(errors) - _MOST_TOLD:,} more" if len(errors) > _MOST_TOLD else ""
+            told = "; ".join(map(str, errors[:_MOST_TOLD])) + more
+            as_type = f" as {self._type.name}" if isinstance(self._type, t.NamedType) else ""
+            raise LumaError(Code.VALIDATION_FAILED, f"{subject} is not valid{as_type}: {told}")
+        if verdict.findings:
+            self._run.findings.flag(place, verdict.value, verdict.findings)
+        return verdict.value
+
+    def _link(self, reporting: bool) -> Callable[..., Any]:
+        run, how = self._run, (self._closed, reporting)
+        module, names, memoises = run.program.derived(
+            (generate, self._type, how), lambda: generate(self._type, run.schemas, *how)
+        )
+        namespace = names | {
+            "attempt": self._remembered(_attempt) if memoises else _attempt,
+            "call": run.machine.call,
+            "computed": self._computed,
+            "holds": run.machine.holds,
+            "remembered": (lambda check: check) if reporting else self._remembered,
+            "unembed": self._unembed,
+        }
+        exec(module, namespace)
+        check: Callable[..., Any] = namespace["check"]
+        if not memoises:
+            return check
+
+        def forgetful(*arguments: Any) -> Any:
+            try:
+                return check(*arguments)
+            finally:
+                self._memo.clear()
+
+        return forgetful
+
+    def _remembered(self, work: Callable[..., Any]) -> Callable[..., Any]:
+        """`work(value, …)`, done once for each value. The memo keeps the value, and so its id."""
+
+        def remembering(value: Any, *rest: Any) -> Any:
+            key = work, id(value), *rest[:2]
+            if (known := self._memo.get(key)) is None:
+                known = self._memo[key] = value, work(value, *rest)
+            return known[1]
+
+        return remembering
+
+    def _computed(self, function: int, owner: dict[str, Any]) -> Any:
+        try:
+            return self._run.machine.call(function, dict(owner))
+        except LumaError as error:
+            if error.catchable:
+                return ...
+            raise
+
+    def _unembed(self, text: str) -> Any:
+        try:
+            return parse(text, self._run.limits)
+        except InvalidJson:
+            return text
+
+
+def _attempt(
+    value: Any, check: Callable[..., Any], path: str, report: Report
+) -> tuple[Any, Report]:
+    """Try one member of a union on the side."""
+    side = Report(report.discreet, report.tested is not None)
+    return check(value, path, side), side
