@@ -1,0 +1,58 @@
+"""What a program can learn about its agents and their answers."""
+
+from typing import Any
+
+from luma.core.effects import Access, Action
+from luma.core.host import Caller, Host
+from luma.stdlib.registry import function
+
+_USAGE = "{calls: int, input_tokens: int, output_tokens: int, cost: float?}"
+
+
+@function(
+    "agent.describe",
+    "(agent: declared<agent>) -> {name: string, description: string?, role: string?, "
+    "model: string?, run_policy: string?, tools: string[], uses: string[], memory: string, "
+    "methods: map<string>, settings: map<json>}",
+    host=True,
+)
+def describe(host: Host, name: str) -> dict[str, Any]:
+    """An agent as it is declared. `methods` has each signature, and `settings` each key that is
+    set. A key that depends on `context` or the environment is left out.
+
+        agent Desk { description: "Routes tickets" }
+        agent.describe(Desk).description  // expect: "Routes tickets"
+    """
+    return host.describe_agent(name)
+
+
+@function("agent.candidates", "(answer: T) -> T[]", access=Access.READ)
+async def candidates(caller: Caller, answer: Any) -> list[Any]:
+    """All the valid answers that a run policy got on its way to this one, in the order of its
+    models. For a single model, that is the answer alone.
+
+        answer = ask "Name a river" -> string
+        agent.candidates(answer)
+    """
+    found: list[Any] = caller.run.service("asker").candidates_of(caller, answer)
+    return found
+
+
+@function("agent.usage", f"(instance?: agent) -> {_USAGE}", access=Access.READ)
+async def usage(caller: Caller, instance: Any = None) -> Any:
+    """What this run, or one instance, has used so far. `calls` counts every request, retries too.
+    `cost` is in dollars, and null if any of it is unknown.
+
+        agent.usage().calls  // expect: 0
+    """
+
+    async def read() -> dict[str, Any]:
+        used = caller.run.service("usage") if instance is None else instance.usage
+        return {
+            "calls": used.calls,
+            "input_tokens": used.input_tokens,
+            "output_tokens": used.output_tokens,
+            "cost": None if used.cost is None else round(used.cost, 12),
+        }
+
+    return await caller.perform(Action("usage", "agent.usage", Access.READ, None, read))

@@ -1,0 +1,1 @@
+"""Everything between the ASK, AGENT and INVOKE opcodes and the providers."""

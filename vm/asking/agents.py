@@ -1,0 +1,99 @@
+"""An agent's instances, and what those with the same settings share."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.settings import AgentSettings
+from luma.providers.messages import ToolSpec
+from luma.vm.asking.form import Form
+from luma.vm.asking.models import Solver
+from luma.vm.bytecode import Ask, Declaration
+from luma.vm.usage import Usage
+
+if TYPE_CHECKING:
+    from luma.vm.asking.asker import Asker
+    from luma.vm.asking.budgets import Budget
+    from luma.vm.asking.memory import Memory
+
+_CHOICES = ("auto", "none", "required")
+
+
+class Agent:
+    """What `Name()` gives."""
+
+    __slots__ = ("memory", "name", "profile", "settings", "usage")
+
+    def __init__(self, profile: "Profile") -> None:
+        self.profile, self.name = profile, profile.name
+        self.settings: AgentSettings = profile.settings
+        self.usage = Usage()
+        self.memory: Memory | None = None
+        if profile.settings.memory != "none":
+            from luma.vm.asking.memory import memory_for
+
+            self.memory = memory_for(profile)
+
+    def remembering(self, memory: "Memory") -> "Agent":
+        """The same instance with another memory, for one call or one branch."""
+        twin = Agent(self.profile)
+        twin.usage, twin.memory = self.usage, memory
+        return twin
+
+
+class Profile:
+    """An agent's settings in one run. Its model is looked up only if it can ask."""
+
+    def __init__(
+        self, asker: "Asker", declaration: Declaration | None, settings: AgentSettings
+    ) -> None:
+        self.asker, self.run = asker, asker.run
+        self.declaration = declaration
+        self.settings: AgentSettings = settings
+        self.name = declaration.name if declaration else ""
+        self._forms: dict[int, Form] = {}
+        if settings.model and settings.run_policy:
+            raise self.misconfigured("it has both `model` and `run_policy`", "keep one of them")
+
+    def form(self, site: Ask) -> Form:
+        if (form := self._forms.get(id(site))) is None:
+            form = self._forms[id(site)] = Form(self, site)
+        return form
+
+    @cached_property
+    def solver(self) -> Solver:
+        name, models = self.settings.run_policy or self.settings.model, self.asker.models
+        return models.named(name) if name else models.default
+
+    @cached_property
+    def budget(self) -> "Budget | None":
+        settings = self.settings
+        ceilings = settings.call_budget, settings.token_budget, settings.cost_budget
+        if ceilings == (None, None, None) and self.run.options.max_cost is None:
+            return None
+        return self.asker.budgets.of(self)
+
+    @cached_property
+    def tools(self) -> list[ToolSpec]:
+        """Those that the model is told of."""
+        settings = self.settings
+        offers = self.run.toolbox.offered(settings) if settings.tools else []
+        names = [offer.name for offer in offers]
+        if settings.tool_choice not in (*_CHOICES, *names):
+            choices = ", ".join(f'"{choice}"' for choice in (*_CHOICES, *names))
+            raise self.misconfigured(f"`tool_choice` must be one of {choices}")
+        if settings.tool_choice == "required" and not offers:
+            raise self.misconfigured('`tool_choice` is "required", but it may call no tool')
+        return [ToolSpec(offer.name, offer.description, offer.parameters) for offer in offers]
+
+    @cached_property
+    def write_tools(self) -> list[str]:
+        offers = self.run.toolbox.offered(self.settings) if self.settings.tools else []
+        return [offer.name for offer in offers if offer.writes]
+
+    def misconfigured(self, problem: str, help: str = "") -> LumaError:
+        place = self.declaration.place if self.declaration else None
+        return LumaError(
+            Code.CONFIG_INVALID, f"agent {self.name}: {problem}", help=help, place=place
+        )

@@ -1,0 +1,118 @@
+"""What the ASK, AGENT and INVOKE opcodes call.
+
+An agent's settings make a `Profile`, which has a `Form` for each `ask` in the program. A form and
+a prompt make a `Question`, the effect that the journal sees. Its profile's solver answers it: one
+`Model` in a `Conversation`, or a run policy over several.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from luma.core.settings import AgentSettings
+from luma.core.values import Media, encode_sorted
+from luma.vm.asking.agents import Agent, Profile
+from luma.vm.asking.models import Models
+from luma.vm.asking.question import Question, Rule
+from luma.vm.asking.survey import Survey, describe
+from luma.vm.bytecode import Ask, Declaration
+from luma.vm.fiber import Fiber
+
+if TYPE_CHECKING:
+    from luma.vm.asking.budgets import Budgets
+    from luma.vm.asking.candidates import Candidates
+    from luma.vm.execution import Run
+
+_PROFILES_KEPT = 256
+"""Overrides may differ from row to row."""
+
+
+class Asker:
+    def __init__(self, run: "Run") -> None:
+        self.run, self.models = run, Models(run)
+        self._survey = run.program.derived(Survey, lambda: Survey(run.program))
+        self._declared: dict[str, Profile] = {}
+        self._overridden: dict[tuple[str, bytes], Profile] = {}
+
+    async def prepare(self) -> None:
+        """Set up every `ask` that is known before the run, so that a mistake costs nothing."""
+        survey = self._survey
+        for site in survey.bare_asks:
+            self._nobody.profile.form(site)
+        for declaration, overrides in survey.instances:
+            profile = self.make(declaration, overrides).profile
+            for site in survey.asks[declaration.name]:
+                profile.form(site)
+
+    async def ask(self, fiber: Fiber, site: Ask, prompt: str | Media, rule: Rule | None) -> Any:
+        agent: Agent = fiber.agent or self._nobody
+        form = agent.profile.form(site)
+        if agent.memory is None:
+            question = Question(fiber, agent, form, prompt, rule)
+            value = await fiber.perform(question)
+        else:
+            question, value = await agent.memory.ask(fiber, agent, form, prompt, rule)
+        if answer := question.answer:
+            if answer.findings:
+                findings = list(map(form.fit_to_show, answer.findings))
+                self.run.findings.flag(fiber.place, value, findings)
+            if self._survey.reads_candidates:
+                self._candidates.record(fiber.path, answer)
+        return value
+
+    def make(self, declaration: Declaration, overrides: dict[str, Any] | None) -> Agent:
+        name = declaration.name
+        if not overrides:
+            if (profile := self._declared.get(name)) is None:
+                settings = self.run.settings(declaration, AgentSettings)
+                profile = self._declared[name] = Profile(self, declaration, settings)
+            return Agent(profile)
+        key = name, encode_sorted(overrides)
+        if (profile := self._overridden.get(key)) is None:
+            if overrides.get("model") or overrides.get("run_policy"):
+                overrides = {"model": None, "run_policy": None} | overrides
+            if len(self._overridden) >= _PROFILES_KEPT:
+                self._overridden.clear()
+            settings = self.run.settings(declaration, AgentSettings, overrides)
+            profile = self._overridden[key] = Profile(self, declaration, settings)
+        return Agent(profile)
+
+    async def invoke(
+        self, fiber: Fiber, instance: Agent, method: str, call: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        outer, fiber.agent = fiber.agent, instance
+        try:
+            if instance.memory is None and self.run.recorder is None:
+                return await call()
+            with fiber.span("agent", f"{instance.name}.{method}") as span:
+                span.note(agent=instance.name, method=method)
+                if description := instance.settings.description:
+                    span.note(description=self.run.redact(description))
+                return await (
+                    instance.memory.during(fiber, outer, call) if instance.memory else call()
+                )
+        finally:
+            fiber.agent = outer
+
+    def describe(self, name: str) -> dict[str, Any]:
+        return describe(self.run, name)
+
+    def candidates_of(self, fiber: Fiber, value: Any) -> list[Any]:
+        return [value] if self.run.options.plan else self._candidates.of(fiber.path, value)
+
+    @cached_property
+    def _candidates(self) -> "Candidates":
+        from luma.vm.asking.candidates import Candidates
+
+        return Candidates()
+
+    @cached_property
+    def budgets(self) -> "Budgets":
+        from luma.vm.asking.budgets import Budgets
+
+        return Budgets(self.run)
+
+    @cached_property
+    def _nobody(self) -> Agent:
+        """Who asks outside any agent."""
+        return Agent(Profile(self, None, AgentSettings()))

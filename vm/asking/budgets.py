@@ -1,0 +1,194 @@
+"""Ceilings on calls, tokens and cost. A request reserves the most that it can use, then settles."""
+
+import asyncio
+from math import inf
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.providers.messages import Usage
+from luma.vm.asking.conversation import Conversation, Shortened
+from luma.vm.asking.form import TOKEN_CAP
+from luma.vm.usage import Spending, Spent
+
+if TYPE_CHECKING:
+    from luma.providers.client import Request
+    from luma.vm.asking.agents import Profile
+    from luma.vm.asking.models import Model
+    from luma.vm.execution import Run
+
+_LOWEST_CAP = 32
+_ROUNDING = 1e-12
+
+
+class Reservation(Struct, frozen=True, gc=False):
+    input_tokens: int
+    tokens: int
+    cost: float
+
+
+class Ledger:
+    """One count: what unfinished runs spent, what this one has, and what is reserved."""
+
+    def __init__(self, name: str, spending: Spending) -> None:
+        self.name, self.note, self.carried = name, spending.note, spending.carried(name)
+        self.calls, self.tokens, self.cost = (
+            self.carried.calls,
+            self.carried.tokens,
+            self.carried.cost,
+        )
+        self.in_flight = 0
+        self.waiting: list[asyncio.Future[None]] = []
+
+
+class Ceiling(Struct, frozen=True):
+    """Limits on a ledger. `owner` and `cost_key` are how an error names them."""
+
+    ledger: Ledger
+    owner: str
+    cost_key: str
+    cost: float
+    tokens: float = inf
+    calls: float = inf
+    code: Code = Code.BUDGET_EXCEEDED
+
+    def refusal(self, wanted: Reservation) -> LumaError:
+        ledger = self.ledger
+        if ledger.calls >= self.calls:
+            key, state = "`call_budget`", f"{ledger.calls:,} of {self.calls:,} requests are made"
+        elif ledger.tokens + wanted.tokens > self.tokens:
+            key = "`token_budget`"
+            state = f"{ledger.tokens:,} of {self.tokens:,} tokens are used, "
+            state += f"and the next request may take {wanted.tokens:,}"
+        else:
+            key = self.cost_key
+            state = f"{_dollars(ledger.cost)} of {_dollars(self.cost)} is used, "
+            state += f"and the next request may take {_dollars(wanted.cost)}"
+        help = f"raise {key}"
+        if ledger.carried.calls:
+            help += "; it also counts what the unfinished run spent, which --fresh forgets"
+        return LumaError(self.code, f"{self.owner} has reached its {key}: {state}", help=help)
+
+
+class Budget:
+    """The ceilings that one agent's requests must all stay under."""
+
+    def __init__(self, ceilings: list[Ceiling]) -> None:
+        self.ceilings = ceilings
+        self.counts_cost = any(ceiling.cost < inf for ceiling in ceilings)
+        counts_tokens = self.counts_cost or any(ceiling.tokens < inf for ceiling in ceilings)
+        self.cap = TOKEN_CAP if counts_tokens else None
+        """The `max_tokens` of a request whose agent sets none."""
+        self._line = asyncio.Lock()
+
+    def reserve(self, model: "Model", request: "Request") -> Reservation | None:
+        """Room for the request, if there is some now and nobody is waiting for it."""
+        wanted = self._needs(model, request, request.site.max_tokens or 0)
+        return None if self._line.locked() or self._in_the_way(wanted) else self._take(wanted)
+
+    async def wait(self, conversation: Conversation, request: "Request") -> Reservation:
+        """Wait, in turn, for room. It fails only when no request in flight can give some back."""
+        model, cap = conversation.model, request.site.max_tokens or 0
+        async with self._line:
+            while ceiling := self._in_the_way(wanted := self._needs(model, request, cap)):
+                if not ceiling.ledger.in_flight:
+                    refusal = ceiling.refusal(wanted)
+                    if conversation.question.agent.settings.max_tokens is None:
+                        self._shorten(conversation, request, refusal)
+                    raise refusal
+                settled = asyncio.get_running_loop().create_future()
+                ceiling.ledger.waiting.append(settled)
+                await settled
+            return self._take(wanted)
+
+    def settle(self, model: "Model", held: Reservation, usage: Usage | None) -> None:
+        """Put what was used in the place of what was held. Unknown usage costs all of that."""
+        tokens, cost = 0, 0.0
+        if usage:
+            tokens = usage.input_tokens + usage.output_tokens - held.tokens
+            cost = 0.0 if usage.cost is None else usage.cost - held.cost
+            if self.cap and usage.input_tokens > held.input_tokens + model.surplus:
+                model.surplus = usage.input_tokens - held.input_tokens
+        for ceiling in self.ceilings:
+            ledger = ceiling.ledger
+            ledger.in_flight -= 1
+            ledger.tokens += tokens
+            ledger.cost += cost
+            ledger.note(ledger.name, Spent(ledger.calls, ledger.tokens, ledger.cost))
+            while ledger.waiting:
+                if not (waiter := ledger.waiting.pop()).done():
+                    waiter.set_result(None)
+
+    def _needs(self, model: "Model", request: "Request", cap: int) -> Reservation:
+        bound = request.input_bound
+        cost = model.client.cost_ceiling(bound + model.surplus, cap) if self.counts_cost else 0.0
+        return Reservation(bound, bound + model.surplus + cap, cost or 0.0)
+
+    def _in_the_way(self, wanted: Reservation) -> Ceiling | None:
+        for ceiling in self.ceilings:
+            ledger = ceiling.ledger
+            if (
+                ledger.cost + wanted.cost > ceiling.cost + _ROUNDING
+                or ledger.tokens + wanted.tokens > ceiling.tokens
+                or ledger.calls >= ceiling.calls
+            ):
+                return ceiling
+        return None
+
+    def _take(self, wanted: Reservation) -> Reservation:
+        for ceiling in self.ceilings:
+            ledger = ceiling.ledger
+            ledger.in_flight += 1
+            ledger.calls += 1
+            ledger.tokens += wanted.tokens
+            ledger.cost += wanted.cost
+            ledger.note(ledger.name, Spent(ledger.calls, ledger.tokens, ledger.cost))
+        return wanted
+
+    def _shorten(self, conversation: Conversation, request: "Request", refusal: LumaError) -> None:
+        """Offer the highest `max_tokens` that fits. Halving keeps the kinds of request few."""
+        cap = conversation.shortened.cap if conversation.shortened else self.cap or 0
+        while (cap := cap // 2) >= _LOWEST_CAP:
+            if not self._in_the_way(self._needs(conversation.model, request, cap)):
+                raise Shortened(cap, refusal)
+
+
+class Budgets:
+    """A run's ledgers: one for `--max-cost`, and one for each agent, whatever its instances."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._ledgers: dict[str, Ledger] = {}
+
+    def of(self, profile: "Profile") -> Budget:
+        settings, ceilings = profile.settings, []
+        limits = settings.cost_budget, settings.token_budget, settings.call_budget
+        if limits != (None, None, None):
+            owner = f"agent {profile.name}"
+            cost, tokens, calls = (inf if limit is None else limit for limit in limits)
+            ledger = self._ledger(owner)
+            ceilings.append(Ceiling(ledger, owner, "`cost_budget`", cost, tokens, calls))
+        if (most := self._run.options.max_cost) is not None:
+            ceilings.append(Ceiling(self._ledger("run"), "the run", "--max-cost", most))
+        for ceiling in ceilings:
+            if ceiling.cost < inf and self._run.options.test is None:
+                for model in profile.solver.models:
+                    model.require_price(f"the {ceiling.cost_key} of {ceiling.owner}")
+        return Budget(ceilings)
+
+    def _ledger(self, name: str) -> Ledger:
+        if name not in self._ledgers:
+            self._ledgers[name] = Ledger(name, self._run.spending)
+        return self._ledgers[name]
+
+
+def for_one_ask(outer: Budget | None, owner: str, dollars: float) -> Budget:
+    """`outer` with a ceiling that only one `ask` counts against, and that only that `ask` fails."""
+    own = Ceiling(Ledger(owner, Spending()), owner, "`max_cost`", dollars, code=Code.POLICY_FAILED)
+    return Budget([own, *(outer.ceilings if outer else ())])
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${max(amount, 0):.6f}".rstrip("0").rstrip(".")

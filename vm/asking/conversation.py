@@ -1,0 +1,227 @@
+"""One model's go at a question: send, unwrap, validate, and send the errors back."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.host import Problem
+from luma.core.json_text import InvalidJson
+from luma.providers.messages import Assistant, Message, Reply, User
+from luma.vm.asking.form import WITHHELD, Answer, Form
+from luma.vm.asking.unwrap import Unusable, unwrap_json, unwrap_text
+from luma.vm.fiber import Fiber
+from luma.vm.options import TextChunk
+from luma.vm.usage import Usage
+
+if TYPE_CHECKING:
+    from luma.providers.client import Request
+    from luma.vm.asking.budgets import Budget, Reservation
+    from luma.vm.asking.models import Model
+    from luma.vm.asking.question import Question
+    from luma.vm.asking.tracing import RequestSpan
+
+_PROBLEMS_SENT, _PROBLEMS_SHOWN = 200, 10
+_QUOTING = (Code.MODEL_REFUSED, Code.PROVIDER_REQUEST, Code.CONTEXT_OVERFLOW)
+"""Errors in which a provider may quote the prompt."""
+
+
+class Attempt(Struct, gc=False):
+    """What a solver is given. A policy changes it for each of its members.
+
+    `lane` tells the members of a policy apart, and `strand` those that run at once. `sequel` is
+    text that follows the prompt, such as an earlier answer to improve.
+    """
+
+    question: "Question"
+    fiber: Fiber
+    budget: "Budget | None"
+    lane: str = ""
+    strand: str = ""
+    sequel: str = ""
+
+
+class Shortened(Exception):
+    """What is left of a budget allows the request only with this lower `max_tokens`."""
+
+    def __init__(self, cap: int, refusal: LumaError) -> None:
+        self.cap, self.refusal = cap, refusal
+
+
+class Conversation:
+    """It also watches each HTTP request that it causes, to count, reserve and trace it."""
+
+    sent = 0
+    """The requests made since the last round of tools."""
+    final = False
+    """Whether tools are withdrawn, for a server that cannot have them beside a schema."""
+    shortened: Shortened | None = None
+    fresh = True
+    """Whether no text has been streamed for this request yet."""
+
+    def __init__(self, model: "Model", attempt: Attempt) -> None:
+        self.model, self.attempt, self.budget = model, attempt, attempt.budget
+        self.question = question = attempt.question
+        self.form, self.run = question.form, question.form.run
+        if attempt.lane:
+            cap = self.budget.cap if self.budget else None
+            opening = self.form.opening(model, cap)
+            self.site, self.messages = opening.site, opening.examples + question.messages
+            if attempt.sequel:
+                from luma.vm.asking.policies import followed_by
+
+                self.messages[-1] = followed_by(self.messages[-1], attempt.sequel)
+            self.request: Request | None = None
+        else:
+            self.request = question.first
+            self.site, self.messages = self.request.site, list(self.request.messages)
+
+    async def hold(self) -> Answer:
+        settings, rounds = self.question.agent.settings, None
+        if settings.tools:
+            from luma.vm.asking.rounds import rounds_for
+
+            rounds = rounds_for(self)
+        flagged, repairs = None, 0
+        while True:
+            try:
+                turn = await (rounds.until_answer(self) if rounds else self.send())
+            except LumaError as error:
+                if flagged and error.catchable:
+                    return flagged
+                raise
+            judged = self._read(turn)
+            if isinstance(judged, Answer):
+                if not judged.findings:
+                    self.run.usage.repaired += repairs > 0
+                    return judged
+                flagged, judged = judged, judged.findings
+            if rounds and self.site.two_step and not self.final:
+                self.final = True
+            elif repairs < settings.retry:
+                repairs += 1
+            elif flagged:
+                return flagged
+            else:
+                tries = f"{repairs + 1} attempt{'s' if repairs else ''}"
+                subject = f"model {self.model.name} gave no valid {self.form.name} in {tries}"
+                raise invalid(subject, self.form, judged)
+            self.add(_sendable(turn), User(self._feedback(judged)))
+
+    def add(self, *messages: Message) -> None:
+        self.messages, self.request = [*self.messages, *messages], None
+
+    async def send(self) -> Assistant:
+        listen = self._stream if self.question.label and self.run.hooks.on_text else None
+        while True:
+            request = self.request or self.site.request(self.messages, final=self.final)
+            try:
+                return (await self.site.send(request, self, self.run.limits, on_text=listen)).turn
+            except Shortened as shortened:
+                self.site = self.form.opening(self.model, shortened.cap).site
+                self.shortened, self.request = shortened, None
+            except LumaError as error:
+                if self.shortened and error.code is Code.OUTPUT_TRUNCATED:
+                    raise self.shortened.refusal from None
+                raise self.fit_to_show(error) from None
+
+    def _read(self, turn: Assistant) -> Answer | list[Problem]:
+        site, fiber = self.site, self.attempt.fiber
+        try:
+            if turn.calls:
+                raise Unusable("the reply calls a tool, and there are none")
+            if site.plain:
+                raw = unwrap_text(turn.text)
+            else:
+                raw = site.answer.lift(unwrap_json(turn.text, self.run.limits))
+        except (Unusable, InvalidJson) as error:
+            problem = Problem("", "json", str(error))
+            if self.run.recorder:
+                from luma.vm.asking.tracing import report_rules
+
+                report_rules(fiber, self.form, [("", problem.rule, False, problem)])
+            return [problem]
+        return self.question.judge(raw, fiber)
+
+    def _feedback(self, problems: list[Problem]) -> str:
+        lines = _some([f"- {problem}" for problem in problems], _PROBLEMS_SENT)
+        shape = "" if self.site.plain else " as one JSON value"
+        again = f"Give the whole corrected answer{shape}, and nothing else."
+        return "\n".join(["That answer is not valid:", *lines, again])
+
+    def fit_to_show(self, error: LumaError) -> LumaError:
+        if self.form.sensitive and error.code in _QUOTING:
+            message = f"model {self.model.name} gave no answer: {WITHHELD}"
+            return LumaError(error.code, message, help=error.help, fatal=not error.catchable)
+        return error
+
+    def _stream(self, text: str) -> None:
+        first, self.fresh = self.fresh, False
+        if listen := self.run.hooks.on_text:
+            listen(TextChunk(text, self.question.label + self.attempt.strand, first))
+
+    # The watcher of each HTTP request.
+
+    async def begin(self, request: "Request") -> "tuple[Reservation | None, RequestSpan | None]":
+        run, reservation, span = self.run, None, None
+        if run.options.host and (admit := getattr(run.options.host, "admit_request", None)):
+            await admit(self.model.name)
+        if budget := self.budget:
+            reservation = budget.reserve(self.model, request) or await budget.wait(self, request)
+        self.sent, self.fresh = self.sent + 1, True
+        run.usage.calls += 1
+        run.usage.retries += self.sent > 1
+        self.question.agent.usage.calls += 1
+        if run.recorder:
+            from luma.vm.asking.tracing import RequestSpan
+
+            span = RequestSpan(self, request)
+        return reservation, span
+
+    def end(
+        self,
+        ticket: "tuple[Reservation | None, RequestSpan | None]",
+        reply: Reply,
+        error: BaseException | None,
+    ) -> None:
+        reservation, span = ticket
+        if self.budget and reservation:
+            self.budget.settle(self.model, reservation, reply.usage)
+        self._count(self.run.usage, reply)
+        self._count(self.question.agent.usage, reply)
+        if error is None:
+            self.question.outage = None
+        elif isinstance(error, LumaError):
+            self.question.outage = None if error.catchable else error
+        if span:
+            span.end(reply, error)
+
+    def _count(self, total: Usage, reply: Reply) -> None:
+        if usage := reply.usage:
+            total.input_tokens += usage.input_tokens
+            total.output_tokens += usage.output_tokens
+            if total.cost is not None:
+                total.cost = None if usage.cost is None else total.cost + usage.cost
+        elif self.model.price != 0:
+            total.cost = None
+
+
+def invalid(subject: str, form: Form, problems: list[Problem]) -> LumaError:
+    shown = _some([str(form.fit_to_show(problem)) for problem in problems], _PROBLEMS_SHOWN)
+    return LumaError(
+        Code.VALIDATION_FAILED,
+        f"{subject}: {'; '.join(shown)}",
+        help="say more in the prompt or in `@desc`, raise `retry`, or loosen the rule",
+    )
+
+
+def _some(lines: list[str], most: int) -> list[str]:
+    return [*lines[:most], f"and {len(lines) - most:,} more"] if len(lines) > most else lines
+
+
+def _sendable(turn: Assistant) -> Assistant:
+    """Providers refuse an empty turn, and calls that have no results."""
+    if turn.calls or not turn.text.strip():
+        return Assistant(turn.text.strip() or "(no answer)")
+    return turn

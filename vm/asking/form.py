@@ -1,0 +1,113 @@
+"""All that is the same each time that one agent reaches one `ask`."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from luma.core import types as t
+from luma.core.host import Problem
+from luma.core.values import encode, to_text
+from luma.providers.messages import Assistant, Message, User
+from luma.vm.bytecode import Ask
+
+if TYPE_CHECKING:
+    from luma.providers.client import Site
+    from luma.vm.asking.agents import Profile
+    from luma.vm.asking.models import Model
+
+TOKEN_CAP = 4096
+"""`max_tokens` under a budget, where the agent has none."""
+WITHHELD = "[withheld: it may hold a @sensitive value]"
+
+
+class Answer(Struct, gc=False):
+    """`raw` is what the model wrote and `value` what the program gets, with defaults filled in."""
+
+    raw: Any
+    value: Any
+    findings: list[Problem]
+    candidates: "list[Answer] | None" = None
+
+    def stored(self) -> dict[str, Any]:
+        """What the models wrote, so that an edited default or rule applies to it."""
+        if self.candidates:
+            return {"raw": self.raw, "candidates": [each.raw for each in self.candidates]}
+        return {"raw": self.raw}
+
+
+class Opening(Struct, frozen=True):
+    """How a form's requests to one model start."""
+
+    site: "Site"
+    examples: list[Message]
+
+
+class Form:
+    def __init__(self, profile: "Profile", site: Ask) -> None:
+        self.profile, self.site, self.run = profile, site, profile.run
+        self.name = t.spell(site.type)
+        self.validator = self.run.validator(site.type, closed=True)
+        self.solver, self.budget = profile.solver, profile.budget
+        self.solver.check(self)
+        self.cap = self.budget.cap if self.budget else None
+        self._openings: dict[tuple[Model, int | None], Opening] = {}
+        self.openings = [self.opening(model, self.cap) for model in self.solver.models]
+        self.told_sensitive = self._may_be_told_sensitive()
+        self.sensitive = self.told_sensitive or self._is_sensitive(site.type)
+        """A model can repeat what it read anywhere, and in any spelling, so no text is shown."""
+
+    def opening(self, model: "Model", cap: int | None) -> Opening:
+        if (opening := self._openings.get((model, cap))) is None:
+            settings, type_, tools = self.profile.settings, self.site.type, self.profile.tools
+            key = self.run.program, type_, encode(settings), tuple(tools), cap
+            site = model.endpoint.site(
+                key,
+                lambda: model.client.site(
+                    type_, self.run.schemas, settings, tools=tools, token_cap=cap
+                ),
+            )
+            examples: list[Message] = []
+            for example in settings.examples:
+                examples += User(to_text(example.input)), self._written(site, example.output)
+            opening = self._openings[model, cap] = Opening(site, examples)
+        return opening
+
+    def _written(self, site: "Site", value: Any) -> Assistant:
+        """An example, as the model should write it. It may be meant for another method's type."""
+        if site.plain or (verdict := self.validator.examine(value)).errors:
+            return Assistant(to_text(value))
+        return Assistant(encode(site.answer.lower(verdict.value)).decode())
+
+    def fit_to_show(self, problem: Problem) -> Problem:
+        """For an error, a warning or a trace. A validator knows only of its own type's secrets."""
+        if self.told_sensitive or (self.sensitive and problem.rule == "json"):
+            return replace(problem, message=f"breaks the rule `{problem.rule}`")
+        return problem
+
+    def _may_be_told_sensitive(self) -> bool:
+        """Through its prompt, its memory, its role or its tools."""
+        profile, program = self.profile, self.run.program
+        types: list[t.Type] = []
+        if profile.settings.memory != "none":
+            sites = [site for site in program.bytecode.asks if site.agent in (profile.name, None)]
+            if any(site.sensitive for site in sites):
+                return True
+            types += [site.type for site in sites]
+        if profile.declaration and profile.settings.role != profile.declaration.fixed.get("role"):
+            types.append(t.ObjectType(program.bytecode.contexts))
+        for name in profile.settings.tools:
+            if tool := program.declaration("tool", name):
+                types += tool.parameters, tool.result or t.NULL
+        return self.site.sensitive or any(map(self._is_sensitive, types))
+
+    def _is_sensitive(self, type_: t.Type) -> bool:
+        return self.run.program.derived(
+            ("sensitive", type_),
+            lambda: any(
+                field.sensitive
+                for part in t.walk(type_, self.run.schemas)
+                if isinstance(part, t.ObjectType)
+                for field in part.fields
+            ),
+        )

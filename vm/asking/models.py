@@ -1,0 +1,181 @@
+"""Finds the model or run policy that a name, or no name, stands for."""
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+from luma.core.codes import Code
+from luma.core.diagnostics import Place
+from luma.core.errors import LumaError
+from luma.core.settings import ModelSettings
+from luma.core.values import encode
+from luma.providers.messages import Usage
+from luma.vm.asking.conversation import Attempt, Conversation
+
+if TYPE_CHECKING:
+    from luma.providers.client import Client, Site
+    from luma.vm.asking.form import Answer, Form
+    from luma.vm.execution import Run
+
+DEFAULT = "Default"
+_SITES_KEPT = 512
+
+
+class Solver(Protocol):
+    """A model, or a run policy."""
+
+    name: str
+
+    @property
+    def models(self) -> Sequence["Model"]:
+        """Every model that it may ask, as often as it names it."""
+
+    @property
+    def surely_asked(self) -> Sequence["Model"]:
+        """Those that it asks when all goes well."""
+
+    @property
+    def signature(self) -> bytes:
+        """What tells it from another solver with the same models."""
+
+    def check(self, form: "Form") -> None:
+        """Refuse a question that it cannot answer."""
+
+    def accepts(self, value: Any) -> bool:
+        """Whether a stored answer would still do."""
+
+    def solve(self, attempt: Attempt) -> Awaitable["Answer"]: ...
+
+
+class Endpoint:
+    """A client and its encoded requests, which outlive the run."""
+
+    def __init__(self, client: "Client") -> None:
+        self.client = client
+        self._sites: dict[Hashable, Site] = {}
+
+    def site(self, key: Hashable, make: Callable[[], "Site"]) -> "Site":
+        if (site := self._sites.get(key)) is None:
+            if len(self._sites) >= _SITES_KEPT:
+                self._sites.clear()
+            site = self._sites[key] = make()
+        return site
+
+
+class Model:
+    """One model in one run."""
+
+    signature = b""
+
+    def __init__(self, run: "Run", name: str, settings: ModelSettings, place: Place | None) -> None:
+        from luma.providers.client import Client
+        from luma.providers.transport import Transport
+
+        self.name, self.place, self.models = name, place, [self]
+        self.surely_asked = self.models
+        transport = run.runtime.shared("transport", Transport)
+        try:
+            self.endpoint = run.runtime.shared(
+                (Endpoint, name, encode(settings)),
+                lambda: Endpoint(Client(name, settings, transport)),
+            )
+            if not run.offline:
+                self.endpoint.client.check()
+                if settings.provider == "local":
+                    _require_local()
+        except LumaError as error:
+            error.place = error.place or place
+            raise
+        self.client = self.endpoint.client
+        self.surplus = 0
+        """The most by which its server has counted an input as longer than its bound."""
+
+    @cached_property
+    def price(self) -> float | None:
+        """What a middling request costs, to compare models by."""
+        return self.client.cost(Usage(1000, 250))
+
+    def require_price(self, purpose: str) -> None:
+        if self.price is None:
+            declared = "add" if self.place else f"declare `model {DEFAULT} {{ … }}` with"
+            raise LumaError(
+                Code.CONFIG_INVALID,
+                f"{purpose} needs a price, and none is known for model {self.name}",
+                help=f"{declared} `price: {{input: …, output: …}}`, in dollars per million tokens",
+                place=self.place,
+            )
+
+    def check(self, form: "Form") -> None:
+        pass
+
+    def accepts(self, value: Any) -> bool:
+        return True
+
+    def solve(self, attempt: Attempt) -> Awaitable["Answer"]:
+        return Conversation(self, attempt).hold()
+
+
+class Models:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._named: dict[str, Solver] = {}
+
+    def named(self, name: str, within: tuple[str, ...] = ()) -> Solver:
+        if name in self._named:
+            return self._named[name]
+        run = self._run
+        if declaration := run.program.declaration("model", name):
+            settings = run.settings(declaration, ModelSettings)
+            self._named[name] = Model(run, name, settings, declaration.place)
+        elif name not in within and (declaration := run.program.declaration("run_policy", name)):
+            from luma.vm.asking.policies import policy_for
+
+            inside = (*within, name)
+            self._named[name] = policy_for(run, declaration, lambda n: self.named(n, inside))
+        else:
+            problem = "includes itself" if name in within else "is not a model or a run policy"
+            raise LumaError(Code.CONFIG_INVALID, f"`{name}` {problem}")
+        return self._named[name]
+
+    @cached_property
+    def default(self) -> Solver:
+        program = self._run.program
+        if program.declaration("model", DEFAULT) or program.declaration("run_policy", DEFAULT):
+            return self.named(DEFAULT)
+        return Model(self._run, DEFAULT, self._from_environment(), None)
+
+    def _from_environment(self) -> ModelSettings:
+        run, environment = self._run, self._run.environment
+        url, model = environment.setting("LUMA_BASE_URL"), environment.setting("LUMA_MODEL")
+        key = environment.secret("LUMA_API_KEY")
+        if url:
+            return ModelSettings(model=model, base_url=url, api_key=key)
+        if run.offline:
+            return ModelSettings(provider="local")
+        if model or key:
+            raise LumaError(
+                Code.ENV_MISSING,
+                f"`{'LUMA_MODEL' if model else 'LUMA_API_KEY'}` is set, but `LUMA_BASE_URL` is not",
+                help="set it to the endpoint's address, such as https://api.openai.com/v1",
+            )
+        from luma.providers.local import installed
+
+        if installed():
+            return ModelSettings(provider="local")
+        from luma.core.extras import install_command
+
+        raise LumaError(
+            Code.ENV_MISSING,
+            "an `ask` has no model",
+            help=f"declare `model {DEFAULT} {{ … }}`; or set LUMA_BASE_URL, LUMA_MODEL and "
+            f"LUMA_API_KEY; or get the embedded model with {install_command('local')}",
+        )
+
+
+def _require_local() -> None:
+    from luma.core.extras import needs_extra
+    from luma.providers.local import installed
+
+    with needs_extra("local", "the embedded model"):
+        if not installed():
+            raise ImportError("it is not installed")

@@ -1,0 +1,327 @@
+"""The eight run policies. Each member is a model, with all its retries, or another policy."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from luma.core import types as t
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.settings import PolicySettings
+from luma.core.values import Media, encode, identity, to_text
+from luma.providers.messages import Message, User
+from luma.vm.asking.conversation import Attempt
+from luma.vm.asking.form import Answer, Form
+from luma.vm.asking.models import Model, Solver
+from luma.vm.bytecode import Declaration
+from luma.vm.fiber import ended
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+Outcomes = dict[int, Answer | LumaError]
+"""What each member that was asked gave, by its index."""
+
+_OUTAGES = (
+    Code.PROVIDER_UNAVAILABLE,
+    Code.PROVIDER_RATE_LIMIT,
+    Code.PROVIDER_QUOTA,
+    Code.PROVIDER_AUTH,
+    Code.PROVIDER_REQUEST,
+    Code.CAPABILITY_MISSING,
+)
+"""The errors that `catch` may not take but that concern one model, so that another may do."""
+
+
+class Policy:
+    at_once = False
+    keys: tuple[str, ...] = ()
+    """The keys that belong to this strategy alone."""
+    needed = 1
+    """With fewer members up than this, it fails on every row."""
+
+    def __init__(self, run: "Run", declaration: Declaration, find: Callable[[str], Solver]) -> None:
+        self.run, self.name, self.place = run, declaration.name, declaration.place
+        self.settings = settings = run.settings(declaration, PolicySettings)
+        if not settings.models:
+            raise self.misconfigured("`models` is empty")
+        for key in ("by", "quorum", "judge", "accept", "max_cost"):
+            if key not in self.keys and getattr(settings, key) is not None:
+                raise self.misconfigured(f'the strategy "{settings.strategy}" has no `{key}`')
+        self.members = [find(name) for name in settings.models]
+        self.set_up(find)
+        self.models = [model for member in self.members for model in member.models]
+        asked = self.members if self.at_once or isinstance(self, Combo) else self.members[:1]
+        self.surely_asked = [model for member in asked for model in member.surely_asked]
+        inner = [member.signature.decode() for member in self.members]
+        self.signature = encode([settings.strategy, settings.by, settings.quorum, inner])
+        self._reported: set[int] = set()
+
+    def set_up(self, find: Callable[[str], Solver]) -> None:
+        """Read the strategy's own keys."""
+
+    def check(self, form: Form) -> None:
+        if self.at_once and (tools := form.profile.write_tools):
+            raise form.profile.misconfigured(
+                f"run policy {self.name} asks its models at once, so each could call `{tools[0]}`",
+                "give the agent no tool that writes, or a policy that asks in order",
+            )
+        for member in self.members:
+            member.check(form)
+
+    def accepts(self, value: Any) -> bool:
+        return True
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        raise NotImplementedError
+
+    async def ask(self, index: int, attempt: Attempt) -> Answer | LumaError:
+        """The member's answer or failure. What no other member could mend is raised."""
+        try:
+            return await self.members[index].solve(replace(attempt, lane=f"{attempt.lane}/{index}"))
+        except LumaError as error:
+            if not error.catchable:
+                if error.code not in _OUTAGES:
+                    raise
+                self._report(index, error)
+            return error
+
+    def _report(self, index: int, error: LumaError) -> None:
+        """A wrong key must not go unseen just because a dearer model takes over."""
+        if index not in self._reported and not (self.run.embedded or self.run.options.quiet):
+            self._reported.add(index)
+            member = self.members[index].name
+            self.run.print(f"note: run policy {self.name} got {error.code} from {member}")
+
+    async def ask_in_order(self, order: Iterable[int], attempt: Attempt) -> Answer:
+        outcomes: Outcomes = {}
+        for index in order:
+            outcome = outcomes[index] = await self.ask(index, attempt)
+            if isinstance(outcome, Answer):
+                return outcome
+        raise self.failure(outcomes)
+
+    async def ask_at_once(self, attempt: Attempt, members: int, race: bool = False) -> Outcomes:
+        """In a `race`, the first answer cancels the others."""
+        tasks = []
+        for index in range(members):
+            own = replace(attempt, fiber=attempt.fiber.branch(), strand=f"{attempt.strand}/{index}")
+            tasks.append(asyncio.create_task(self.ask(index, own)))
+        try:
+            pending = set(tasks)
+            while pending:
+                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for index, task in enumerate(tasks) if race else ():
+                    if task in done and not task.exception() and isinstance(task.result(), Answer):
+                        return {index: task.result()}
+        finally:
+            for task in tasks:
+                task.cancel()
+            await ended(tasks)
+        return {index: task.result() for index, task in enumerate(tasks)}
+
+    def failure(self, outcomes: Outcomes, problem: str = "got no valid answer") -> LumaError:
+        """An outage that leaves too few members stays an outage, which `catch` does not take."""
+        errors = {i: error for i, error in outcomes.items() if isinstance(error, LumaError)}
+        down = [error for error in errors.values() if not error.catchable]
+        reasons = [f"{self.members[i].name}: {e.code}: {e.message}" for i, e in errors.items()]
+        message = "; ".join([f"run policy {self.name} {problem}", *reasons])
+        if down and self.is_outage(outcomes, len(down)):
+            first = min(down, key=lambda error: _OUTAGES.index(error.code))
+            return LumaError(first.code, message, help=first.help, fatal=True)
+        return LumaError(Code.POLICY_FAILED, message)
+
+    def is_outage(self, outcomes: Outcomes, down: int) -> bool:
+        return len(outcomes) - down < self.needed
+
+    def misconfigured(self, problem: str) -> LumaError:
+        return LumaError(
+            Code.CONFIG_INVALID, f"run_policy {self.name}: {problem}", place=self.place
+        )
+
+
+class Fallback(Policy):
+    async def solve(self, attempt: Attempt) -> Answer:
+        return await self.ask_in_order(range(len(self.members)), attempt)
+
+
+class RoundRobin(Policy):
+    def set_up(self, find: Callable[[str], Solver]) -> None:
+        """The runs of one runtime share the turns, since each may ask only once."""
+        self._turns = self.run.runtime.shared((RoundRobin, self.run.name, self.name), count)
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        turn, size = next(self._turns), len(self.members)
+        return await self.ask_in_order([(turn + step) % size for step in range(size)], attempt)
+
+
+class Race(Policy):
+    at_once = True
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        outcomes = await self.ask_at_once(attempt, len(self.members), race=True)
+        if answers := _answers(outcomes):
+            return answers[0]
+        raise self.failure(outcomes)
+
+
+class Parallel(Policy):
+    at_once = True
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        outcomes = await self.ask_at_once(attempt, len(self.members))
+        if answers := _answers(outcomes):
+            return replace(answers[0], candidates=answers)
+        raise self.failure(outcomes)
+
+
+class Vote(Policy):
+    at_once, keys = True, ("by", "quorum")
+
+    def set_up(self, find: Callable[[str], Solver]) -> None:
+        self.needed = self.settings.quorum or len(self.members) // 2 + 1
+        if self.needed > len(self.members):
+            raise self.misconfigured(f"{len(self.members)} models cannot reach its `quorum`")
+
+    def check(self, form: Form) -> None:
+        super().check(form)
+        if (by := self.settings.by) and not _has_field(form.site.type, by, self.run.schemas):
+            raise self.misconfigured(f"it votes by `{by}`, and {form.name} has no such field")
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        outcomes, by = await self.ask_at_once(attempt, len(self.members)), self.settings.by
+        answers = _answers(outcomes)
+        ballots: dict[Hashable, list[Answer]] = {}
+        for answer in answers:
+            choice = answer.value[by] if by else answer.value
+            ballots.setdefault(identity(choice), []).append(answer)
+        best, second = sorted([*ballots.values(), [], []], key=len, reverse=True)[:2]
+        if len(best) < self.needed:
+            problem = f"needs {self.needed} votes for one answer, and the most is {len(best)}"
+            raise self.failure(outcomes, problem)
+        if len(best) == len(second):
+            raise self.failure(outcomes, f"has a tie, at {len(best)} to {len(best)}")
+        return replace(best[0], candidates=answers)
+
+
+class Fusion(Policy):
+    at_once, keys = True, ("judge",)
+
+    def set_up(self, find: Callable[[str], Solver]) -> None:
+        if not self.settings.judge:
+            raise self.misconfigured("it needs a `judge`")
+        self.members.append(find(self.settings.judge))
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        judge = len(self.members) - 1
+        outcomes = await self.ask_at_once(attempt, judge)
+        if not (answers := _answers(outcomes)):
+            raise self.failure(outcomes)
+        task = (
+            "Other models answered this request as follows. Merge them into the one best answer: "
+            "keep what the request supports, and correct or drop the rest."
+        )
+        merged = await self.ask(judge, _with_answers(attempt, task, answers))
+        if isinstance(merged, LumaError):
+            raise self.failure({judge: merged}, "got no answer from its judge")
+        return replace(merged, candidates=answers)
+
+
+class Combo(Policy):
+    async def solve(self, attempt: Attempt) -> Answer:
+        task = (
+            "Another model answered this request as follows. Check that answer against the "
+            "request, then give it again in full, corrected and improved where it needs to be."
+        )
+        outcomes: Outcomes = {}
+        for index in range(len(self.members)):
+            earlier = _answers(outcomes)[-1:]
+            own = _with_answers(attempt, task, earlier) if earlier else attempt
+            outcomes[index] = await self.ask(index, own)
+        if answers := _answers(outcomes):
+            return replace(answers[-1], candidates=answers)
+        raise self.failure(outcomes)
+
+
+class Escalate(Policy):
+    keys = ("accept", "max_cost")
+
+    def set_up(self, find: Callable[[str], Solver]) -> None:
+        models = [model for member in self.members for model in member.models]
+        if self.settings.max_cost is not None and self.run.options.test is None:
+            for model in models:
+                model.require_price(f"the `max_cost` of run policy {self.name}")
+        if all(model.price is not None for model in models):
+            self.members.sort(key=lambda member: _price(member.surely_asked))
+
+    def accepts(self, value: Any) -> bool:
+        accept = self.settings.accept
+        return accept is None or self.run.machine.holds(accept, value)
+
+    async def solve(self, attempt: Attempt) -> Answer:
+        if (dollars := self.settings.max_cost) is not None:
+            from luma.vm.asking.budgets import for_one_ask
+
+            attempt = replace(attempt, budget=for_one_ask(attempt.budget, "this `ask`", dollars))
+        outcomes: Outcomes = {}
+        for index in range(len(self.members)):
+            outcome = outcomes[index] = await self.ask(index, attempt)
+            if isinstance(outcome, Answer) and self.accepts(outcome.value):
+                return replace(outcome, candidates=_answers(outcomes))
+        refused = len(_answers(outcomes))
+        problem = f"got no answer that it accepts ({refused} failed `accept`)"
+        raise self.failure(outcomes, problem) if refused else self.failure(outcomes)
+
+    def is_outage(self, outcomes: Outcomes, down: int) -> bool:
+        """Without its last resort, every hard row would fail."""
+        last = outcomes[len(self.members) - 1]
+        return isinstance(last, LumaError) and not last.catchable
+
+
+_STRATEGIES: dict[str, type[Policy]] = {
+    "fallback": Fallback,
+    "round_robin": RoundRobin,
+    "race": Race,
+    "parallel": Parallel,
+    "vote": Vote,
+    "fusion": Fusion,
+    "combo": Combo,
+    "escalate": Escalate,
+}
+
+
+def policy_for(run: "Run", declaration: Declaration, find: Callable[[str], Solver]) -> Policy:
+    return _STRATEGIES[run.settings(declaration, PolicySettings).strategy](run, declaration, find)
+
+
+def followed_by(prompt: Message, sequel: str) -> User:
+    assert isinstance(prompt, User)
+    content = prompt.content
+    return User(Media((*content.parts, sequel)) if isinstance(content, Media) else content + sequel)
+
+
+def _with_answers(attempt: Attempt, task: str, answers: list[Answer]) -> Attempt:
+    quoted = "".join(f"\n\n<answer>\n{to_text(answer.value)}\n</answer>" for answer in answers)
+    return replace(attempt, sequel=f"{attempt.sequel}\n\n{task}{quoted}")
+
+
+def _answers(outcomes: Outcomes) -> list[Answer]:
+    return [outcome for outcome in outcomes.values() if isinstance(outcome, Answer)]
+
+
+def _price(models: Sequence[Model]) -> float:
+    return sum(model.price or 0.0 for model in models)
+
+
+def _has_field(type_: t.Type, name: str, schemas: t.Schemas) -> bool:
+    match t.bare(type_, schemas):
+        case t.ObjectType(fields):
+            return any(field.name == name for field in fields)
+        case t.UnionType(members) | t.TaggedType(_, members):
+            return all(_has_field(member, name, schemas) for member in members)
+        case t.EmbeddedType(inner):
+            return _has_field(inner, name, schemas)
+    return False

@@ -1,0 +1,147 @@
+"""One `ask` as an effect: what identifies it, what makes an answer valid, and what is stored."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from luma.core.codes import Code
+from luma.core.effects import Access, Effect, Preview
+from luma.core.errors import LumaError
+from luma.core.host import Problem
+from luma.core.values import Media, to_text
+from luma.providers.messages import Message, User
+from luma.vm.asking.conversation import Attempt, invalid
+from luma.vm.asking.form import Answer, Form
+from luma.vm.fiber import Fiber
+from luma.vm.options import TextChunk
+
+if TYPE_CHECKING:
+    from luma.providers.client import Request
+    from luma.vm.asking.agents import Agent
+    from luma.vm.asking.rounds import Rounds
+
+Rule = Callable[[Any], Any]
+
+
+class Question(Effect):
+    kind, access = "ask", Access.ANSWER
+
+    answer: Answer | None = None
+    """Set however the effect got its result, unless that was a plan's stand-in."""
+    outage: LumaError | None = None
+    """What the last request met, if it would hit every row alike."""
+    used_tools = False
+    shared_rounds: "Rounds | None" = None
+    """For an agent with write tools: what was done so far, whichever model did it."""
+
+    def __init__(
+        self,
+        fiber: Fiber,
+        agent: "Agent",
+        form: Form,
+        prompt: str | Media,
+        rule: Rule | None,
+        history: Sequence[Message] = (),
+    ) -> None:
+        self.fiber, self.agent, self.form, self.rule = fiber, agent, form, rule
+        self.name, self.result_type = form.name, form.site.type
+        self.messages: list[Message] = [*history, User(prompt)]
+        opening = form.openings[0]
+        self.first: Request = opening.site.request(opening.examples + self.messages)
+        self.request = (
+            self.identity(self.messages) if form.solver.signature else self.first.identity
+        )
+        self.label = f"{fiber.path}{fiber.ordinal + 1}" if agent.settings.stream else ""
+
+    def identity(self, messages: list[Message]) -> bytes:
+        """The first request to each model, and the policy that joins them."""
+        requests = [each.site.request(each.examples + messages) for each in self.form.openings]
+        return b"\0".join([self.form.solver.signature, *(each.identity for each in requests)])
+
+    # Getting an answer.
+
+    async def perform(self) -> Any:
+        if self.agent.settings.cache:
+            from luma.vm.asking.cache import through_cache
+
+            answer = await through_cache(self)
+        else:
+            answer = await self.buy()
+        self.answer = answer
+        return answer.value
+
+    def buy(self) -> Awaitable[Answer]:
+        form, seconds = self.form, self.agent.settings.timeout
+        attempt = Attempt(self, self.fiber, form.budget)
+        return self._within(seconds, attempt) if seconds else form.solver.solve(attempt)
+
+    async def _within(self, seconds: float, attempt: Attempt) -> Answer:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.form.solver.solve(attempt)
+        except TimeoutError:
+            message = f"agent {self.agent.name} got no answer within its `timeout` of {seconds:g} s"
+            raise self.outage or LumaError(Code.TIMEOUT, message) from None
+
+    # Judging one.
+
+    def judge(self, raw: Any, fiber: Fiber | None = None) -> Answer | list[Problem]:
+        """The answer, or all that is wrong with it. Each rule is an event of `fiber`."""
+        form, run = self.form, self.form.run
+        tested: list[tuple[str, str, bool, Problem | None]] = []
+        watched = fiber is not None and run.recorder is not None
+        if not watched and (value := form.validator.quick(raw)) is not ...:
+            if self.rule is None or run.machine.holds(self.rule, value):
+                return Answer(raw, value, [])
+            return [self._unmet()]
+        verdict = form.validator.examine(raw, (lambda *t: tested.append(t)) if watched else None)
+        errors = verdict.errors
+        if not errors and self.rule is not None:
+            errors = [] if run.machine.holds(self.rule, verdict.value) else [self._unmet()]
+            tested.append(("", "where", False, errors[0] if errors else None))
+        if fiber and watched:
+            from luma.vm.asking.tracing import report_rules
+
+            report_rules(fiber, form, tested)
+        return errors + verdict.findings if errors else Answer(raw, verdict.value, verdict.findings)
+
+    def _unmet(self) -> Problem:
+        return Problem("", "where", f"the answer must satisfy `{self.form.site.rule}`")
+
+    def _valid(self, raw: Any, subject: str) -> Answer:
+        if isinstance(judged := self.judge(raw), list):
+            raise invalid(f"{subject} is not a valid {self.name}", self.form, judged)
+        return judged
+
+    # Keeping one.
+
+    def store(self, result: Any) -> Any:
+        assert self.answer
+        return self.answer.stored()
+
+    def restore(self, stored: Any) -> Any:
+        self.answer = self.announced(self.revived(stored))
+        return self.answer.value
+
+    def mocked(self, value: Any) -> Any:
+        self.answer = self.announced(self._valid(value, "the mocked answer"))
+        return self.answer.value
+
+    def revived(self, stored: dict[str, Any]) -> Answer:
+        answer = self._valid(stored["raw"], "the stored answer")
+        if not self.form.solver.accepts(answer.value):
+            raise LumaError(Code.POLICY_FAILED, "the stored answer is not accepted any longer")
+        if others := stored.get("candidates"):
+            answer.candidates = [self._valid(raw, "a stored candidate") for raw in others]
+        return answer
+
+    def announced(self, answer: Answer) -> Answer:
+        """An answer that no model streams is streamed as one piece."""
+        if self.label and (listen := self.form.run.hooks.on_text):
+            listen(TextChunk(to_text(answer.raw), self.label, True))
+        return answer
+
+    def preview(self) -> Preview:
+        from luma.vm.asking.preview import preview
+
+        return preview(self)

@@ -1,0 +1,84 @@
+"""What the bytecode alone tells of a program's agents."""
+
+from typing import TYPE_CHECKING, Any
+
+from luma.core.effects import Purity
+from luma.core.settings import AgentSettings
+from luma.vm.bytecode import Ask, Declaration, Instruction
+from luma.vm.opcodes import Op
+from luma.vm.program import Program
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+_DESCRIBED = ("description", "role", "model", "run_policy", "tools", "uses", "memory")
+
+
+class Survey:
+    """Who can reach which `ask`, and the instances whose overrides are constants."""
+
+    def __init__(self, program: Program) -> None:
+        self._bytecode = bytecode = program.bytecode
+        self.bare_asks = self._asks_from({bytecode.main})
+        self.asks = {
+            agent.name: self._asks_from(self._methods(agent.name))
+            for agent in program.declarations("agent")
+        }
+        self.instances: list[tuple[Declaration, dict[str, Any]]] = [
+            (bytecode.declarations[operand], overrides)
+            for function in bytecode.functions
+            for at, (code, operand, _, _) in enumerate(function.code)
+            if code == Op.AGENT.code
+            and (overrides := self._constant_before(function.code, at)) is not None
+        ]
+        self.reads_candidates = any(call.name == "agent.candidates" for call in bytecode.library)
+
+    def _methods(self, agent: str) -> set[int]:
+        """Those that are called from outside the agent."""
+        functions = self._bytecode.functions
+        return {
+            operand
+            for function in functions
+            for code, operand, _, _ in function.code
+            if code == Op.INVOKE.code and functions[operand].name.startswith(f"{agent}.")
+        }
+
+    def _asks_from(self, entries: set[int]) -> list[Ask]:
+        """Follows every call but INVOKE, which changes the agent."""
+        asks, waiting = set(), list(entries)
+        while waiting:
+            for code, operand, _, _ in self._bytecode.functions[waiting.pop()].code:
+                if code == Op.ASK.code:
+                    asks.add(operand)
+                elif code in (Op.CALL.code, Op.CLOSURE.code) and operand not in entries:
+                    entries.add(operand)
+                    waiting.append(operand)
+        return [self._bytecode.asks[index] for index in sorted(asks)]
+
+    def _constant_before(self, code: list[Instruction], at: int) -> dict[str, Any] | None:
+        constants, (last, operand, _, _) = self._bytecode.constants, code[at - 1]
+        if last == Op.CONST.code:
+            return constants[operand] or {}
+        pushes = code[at - 1 - operand : at - 1]
+        if last != Op.OBJECT.code or any(push[0] != Op.CONST.code for push in pushes):
+            return None
+        values = [constants[push[1]] for push in pushes]
+        return dict(zip(values[::2], values[1::2], strict=True))
+
+
+def describe(run: "Run", name: str) -> dict[str, Any]:
+    """It is pure, so it leaves out each key that depends on `context` or the environment."""
+    declaration, functions = run.program.declaration("agent", name), run.program.bytecode.functions
+    assert declaration
+    known = declaration.fixed | {
+        key: run.machine.call(index)
+        for key, index in declaration.computed.items()
+        if functions[index].purity is Purity.PURE
+    }
+    defaults = AgentSettings()
+    return {
+        "name": name,
+        **{key: known.get(key, getattr(defaults, key)) for key in _DESCRIBED},
+        "methods": declaration.methods,
+        "settings": known,
+    }
