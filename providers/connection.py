@@ -56,6 +56,7 @@ class Connection(asyncio.Protocol):
         self.waiter: asyncio.Future[Response] | None = None
         self.head_only = False
         """Stop at the headers, as for HEAD and CONNECT, and never offer the connection again."""
+        self.single_use = False
         self._head: RawResponseMessage | None = None
         self._payload: StreamReader | None = None
         self._pieces: list[bytes] = []
@@ -155,7 +156,7 @@ class Connection(asyncio.Protocol):
         elif payload.is_eof():
             self._payload = self._head = None
             self._answer(head)
-            if head.should_close or self.transport.is_closing():
+            if head.should_close or self.single_use or self.transport.is_closing():
                 self.fail(None)
             else:
                 self._used, self.deadline = True, monotonic() + _IDLE_SECONDS

@@ -14,9 +14,9 @@ class Kind(Enum):
     """No connection, or one that broke."""
     TIMEOUT = "timeout"
     OVERSIZE = "oversize"
-    """The body passed its limit. Not retried."""
+    """The body passed its limit."""
     PERMANENT = "permanent"
-    """A bad URL, header, certificate or redirect. Not retried."""
+    """A bad URL, header, certificate or redirect."""
 
 
 class Fault(Exception):
@@ -41,6 +41,8 @@ class Fault(Exception):
         self.kind, self.message, self.status = kind, message, status
         self.wait, self.sent, self.stale = wait, sent, stale
         self.attempts, self.alone = 1, False
+        self.final = kind in (Kind.OVERSIZE, Kind.PERMANENT)
+        """Not to be retried."""
 
 
 def passing_fault(status: int, headers: Mapping[str, str], message: str) -> Fault | None:

@@ -1,6 +1,6 @@
 """The vocabulary that every provider is translated to and from."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -69,15 +69,20 @@ class Usage(Struct, gc=False):
     cost: float | None = None
 
 
+Outcome = Literal["done", "truncated", "refused", "filtered", "garbled", "broken"]
+"""`done` is an answer or tool calls. `garbled` is the model's fault, `broken` the server's."""
+
+
 class Reply(Struct, gc=False):
     """What one HTTP request gave. `usage` is None if it may be billed but nobody said how much.
 
-    `outcome` is `done` (an answer or tool calls), `truncated`, `overflow`, `refused`, `filtered`
-    or `failed`, and `detail` is what the provider said about it.
+    `detail` is what the provider said about an outcome other than `done`.
     """
 
     turn: Assistant
     usage: Usage | None = None
     request_id: str | None = None
-    outcome: str = "done"
+    outcome: Outcome = "done"
     detail: str = ""
+    cuts_prompts: bool = False
+    """It came from a server that drops what does not fit its context, and says nothing."""

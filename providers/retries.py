@@ -68,7 +68,7 @@ class _History:
         """Wait until another attempt is due; false if there is to be none."""
         limiter = self._limiter
         self._attempts = fault.attempts = self._attempts + 1
-        if fault.kind in (Kind.PERMANENT, Kind.OVERSIZE):
+        if fault.final:
             return False
         if fault.stale and not self._was_stale:
             self._was_stale = True
@@ -81,7 +81,7 @@ class _History:
         if delay is None:
             if fault.kind is Kind.THROTTLED:
                 limiter.abandon(fault)
-            elif fault.sent:
+            elif fault.sent and not fault.alone:
                 fault.alone = await self._is_alone(fault)
             return False
         abandoned = limiter.abandoned

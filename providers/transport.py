@@ -69,7 +69,7 @@ class Transport:
             deadline = monotonic() + seconds
             if deadline < pool.next_sweep:
                 pool.sweep_by(deadline)
-            connection.head_only = route.method == "HEAD"
+            connection.head_only, connection.single_use = route.method == "HEAD", once
             waiter = connection.send(route.request(body), deadline, max_bytes, sink)
             try:
                 response = await waiter

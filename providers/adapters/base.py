@@ -1,0 +1,159 @@
+"""What an adapter is, and what all of them are given."""
+
+import re
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.core.settings import AgentSettings, ModelSettings
+from luma.core.values import Attachment, Media
+from luma.providers.dialects import DIALECTS, Dialect
+from luma.providers.lowering import Lowered
+from luma.providers.messages import Message, Reply, ToolSpec
+
+Json = dict[str, Any]
+
+PDF = "application/pdf"
+NO_TEXT = "(empty)"
+"""Stands for an empty turn where a provider refuses one."""
+EFFORT_TOKENS = {
+    "none": 0,
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16384,
+    "xhigh": 24576,
+    "max": 24576,
+}
+"""Turns an effort into a budget and back, for a model that takes only the other."""
+
+
+class Form(Struct, frozen=True):
+    """All that stays the same from one request of an `ask` to the next."""
+
+    model: str
+    system: str
+    options: AgentSettings
+    max_tokens: int | None
+    stream: bool
+    answer: Lowered | None
+    """The schema for the server to enforce."""
+    answer_name: str
+    json_mode: bool
+    """With no schema to enforce, ask for any JSON object."""
+    tools: Sequence[tuple[ToolSpec, Lowered]]
+    tool_choice: str
+    """`auto`, `none`, `required`, or a tool's name."""
+
+
+class ErrorInBody(Exception):
+    """A 200 whose body, or one of whose events, is an error."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+
+
+class Assembler(ABC):
+    """Joins a stream's events into the body that a plain reply would have had."""
+
+    ended = False
+    """The last event has come."""
+    size = 0
+    """About how many bytes it holds."""
+
+    @abstractmethod
+    def take(self, event: bytes) -> str:
+        """Take one event's data, and give the text that it adds to the answer."""
+
+    @abstractmethod
+    def body(self) -> bytes | None:
+        """None if the stream stopped short."""
+
+
+class Adapter(ABC):
+    wire: ClassVar[str]
+    turns_key: ClassVar[str] = "messages"
+    default_url: str | None
+    request_id_header: str | None = None
+    sees_schema = True
+    """The server shows the model the schema that it enforces."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.dialect: Dialect = DIALECTS[settings.provider]
+        self.tool_dialect = self.dialect
+        self.tools_with_schema = True
+        """One request may both offer tools and enforce a schema."""
+
+    def max_tokens(self, options: AgentSettings, cap: int | None) -> int | None:
+        return options.max_tokens or cap
+
+    @abstractmethod
+    def path(self, base: str, form: Form) -> str:
+        """The URL of a request, from the base URL without its query and its last slash."""
+
+    @abstractmethod
+    def headers(self, key: str | None) -> dict[str, str]: ...
+
+    @abstractmethod
+    def frame(self, form: Form) -> Json:
+        """The body, with no more under `turns_key` than goes before every conversation."""
+
+    @abstractmethod
+    def turns(self, messages: Sequence[Message]) -> list[Any]: ...
+
+    @abstractmethod
+    def decode(self, body: bytes) -> Reply:
+        """Raises ErrorInBody, or msgspec's error if the body is not a reply."""
+
+    @abstractmethod
+    def assembler(self) -> Assembler: ...
+
+
+def given(**fields: Any) -> Json:
+    """The fields that are set."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def stop_list(options: AgentSettings) -> list[str] | None:
+    return [options.stop] if isinstance(options.stop, str) else options.stop or None
+
+
+def effort_of(reasoning: str | int) -> str:
+    if isinstance(reasoning, str):
+        return reasoning
+    efforts = ("none", "low", "medium")
+    return next((effort for effort in efforts if reasoning <= EFFORT_TOKENS[effort]), "high")
+
+
+def content_parts(
+    media: Media, text: Callable[[str], Json], file: Callable[[Attachment, str], Json]
+) -> list[Json]:
+    """Blank text between attachments is dropped, since some providers refuse it."""
+    return [
+        text(part) if isinstance(part, str) else file(part, b64encode(part.data).decode())
+        for part in media.parts
+        if not isinstance(part, str) or part.strip()
+    ]
+
+
+def as_object(arguments: str) -> Json:
+    """A call's arguments, for a provider that replays them only as an object."""
+    try:
+        return msgspec.json.decode(arguments, type=Json)
+    except msgspec.MsgspecError:
+        return {}
+
+
+def wire_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
+def misconfigured(message: str, help: str) -> LumaError:
+    return LumaError(Code.CONFIG_INVALID, message, help=help)

@@ -1,0 +1,357 @@
+"""Chat Completions, as spoken by OpenAI, Azure and the many compatible servers."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from luma.core.settings import ModelSettings
+from luma.core.values import Attachment, encode, to_text
+from luma.providers.adapters.base import (
+    PDF,
+    Adapter,
+    Assembler,
+    ErrorInBody,
+    Form,
+    Json,
+    content_parts,
+    effort_of,
+    given,
+    stop_list,
+    wire_name,
+)
+from luma.providers.dialects import AZURE
+from luma.providers.messages import Assistant, Message, Outcome, Reply, ToolCall, Usage, User
+
+_REPLAYED = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
+_NO_TOOLS_WHILE_REASONING = re.compile(r"gpt-(5\.6|6-sol|6-luna|6\.1-terra)")
+"""These reason by default, and Chat Completions takes their tools only once that is off."""
+_OUTCOMES: dict[str | None, Outcome] = {
+    "length": "truncated",
+    "model_length": "truncated",
+    "content_filter": "filtered",
+    "error": "broken",
+    "abort": "broken",
+    "insufficient_system_resource": "broken",
+}
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    cost: Any = None
+
+
+class _Message(Struct, gc=False):
+    content: str | list[Json] | None = None
+    refusal: str | None = None
+    tool_calls: list[Json] | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    reasoning_details: Any = None
+    extra_content: Any = None
+
+
+class _Choice(Struct, gc=False):
+    message: _Message | None = None
+    delta: _Message | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Completion(Struct, gc=False):
+    id: Any = None
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    system_fingerprint: Any = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Completion).decode
+
+
+class OpenAI(Adapter):
+    wire = "openai"
+    default_url: str | None = "https://api.openai.com/v1"
+    request_id_header = "x-request-id"
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        if settings.provider == "openai" and (settings.model or "").startswith("ft:"):
+            self.dialect = self.tool_dialect = AZURE
+
+    def path(self, base: str, form: Form) -> str:
+        return f"{base}/chat/completions"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def frame(self, form: Form) -> Json:
+        options = form.options
+        body = given(
+            model=form.model or None,
+            temperature=options.temperature,
+            top_p=options.top_p,
+            seed=options.seed,
+            stop=stop_list(options),
+            frequency_penalty=options.frequency_penalty,
+            presence_penalty=options.presence_penalty,
+            reasoning_effort=None if options.reasoning is None else effort_of(options.reasoning),
+            messages=[{"role": "system", "content": form.system}] if form.system else [],
+        )
+        if form.stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        if answer := form.answer:
+            schema = {"name": wire_name(form.answer_name), "strict": answer.strict}
+            schema |= {"schema": answer.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        elif form.json_mode:
+            body["response_format"] = {"type": "json_object"}
+        return self.adjusted(body | _tools(form), form)
+
+    def adjusted(self, body: Json, form: Form) -> Json:
+        """`body` with the fields in which the servers of this family differ."""
+        if form.tools and _NO_TOOLS_WHILE_REASONING.match(form.model):
+            body.setdefault("reasoning_effort", "none")
+        return body | given(max_completion_tokens=form.max_tokens, store=False)
+
+    def turns(self, messages: Sequence[Message]) -> list[Any]:
+        turns: list[Any] = []
+        for message in messages:
+            if isinstance(message, User):
+                said = message.content
+                content = said if isinstance(said, str) else content_parts(said, _text, _file)
+                turns.append({"role": "user", "content": content})
+            elif isinstance(message, Assistant):
+                turns.append(message.native if message.wire == self.wire else _assistant(message))
+            else:
+                turns += [
+                    {"role": "tool", "tool_call_id": result.call.id, "content": result.content}
+                    for result in message.results
+                ]
+        return turns
+
+    def decode(self, body: bytes) -> Reply:
+        completion = _decode(body)
+        if completion.error:
+            raise ErrorInBody(body)
+        usage = _usage(completion.usage) if completion.usage else None
+        choice = completion.choices[0] if completion.choices else _Choice()
+        if choice.error:
+            raise ErrorInBody(encode({"error": choice.error}))
+        message, outcome = choice.message, _OUTCOMES.get(choice.finish_reason, "done")
+        detail = choice.finish_reason or ""
+        if message is None:
+            message = _Message()
+            if outcome == "done":
+                outcome, detail = "broken", "it has no message"
+        elif message.refusal:
+            outcome, detail = "refused", message.refusal
+        content = message.content
+        text = content if type(content) is str else _joined(content)
+        turn = self._calling(text, message) if message.tool_calls else Assistant(text)
+        reply_id = completion.id if type(completion.id) is str else None
+        cuts = completion.system_fingerprint == "fp_ollama"
+        return Reply(turn, usage, reply_id, outcome, detail, cuts)
+
+    def assembler(self) -> Assembler:
+        return _Chunks()
+
+    def _calling(self, text: str, message: _Message) -> Assistant:
+        calls, sent = [], []
+        for index, call in enumerate(message.tool_calls or ()):
+            function = msgspec.convert(call.get("function"), Json)
+            arguments = to_text(function.get("arguments") or "{}")
+            calls.append(
+                ToolCall(
+                    str(call.get("id") or f"call_{index}"), str(function.get("name")), arguments
+                )
+            )
+            sent.append(_call(calls[-1]) | given(extra_content=call.get("extra_content")))
+        native = {"role": "assistant", "content": text or None, "tool_calls": sent}
+        native |= given(**{name: getattr(message, name) for name in _REPLAYED})
+        return Assistant(text, tuple(calls), self.wire, native)
+
+
+class Compatible(OpenAI):
+    default_url = None
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.tools_with_schema = self.sees_schema = False
+        self._openrouter = "//openrouter.ai/" in (settings.base_url or "")
+
+    def adjusted(self, body: Json, form: Form) -> Json:
+        if self._openrouter:
+            if form.answer or form.tools:
+                body["provider"] = {"require_parameters": True}
+            if effort := body.pop("reasoning_effort", None):
+                budget = form.options.reasoning
+                counted = isinstance(budget, int) and budget > 0
+                body["reasoning"] = {"max_tokens": budget} if counted else {"effort": effort}
+        return body | given(max_tokens=form.max_tokens)
+
+
+class Azure(OpenAI):
+    default_url = None
+
+    def path(self, base: str, form: Form) -> str:
+        from urllib.parse import quote
+
+        root = re.sub(r"/openai(/v1)?$", "", base) + "/openai"
+        if "/openai/deployments/" not in base:
+            base = (
+                f"{root}/deployments/{quote(form.model, safe='')}" if self._dated else f"{root}/v1"
+            )
+        version = f"?api-version={quote(self._dated, safe='')}" if self._dated else ""
+        return f"{base}/chat/completions{version}"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"api-key": key} if key else {}
+
+    def adjusted(self, body: Json, form: Form) -> Json:
+        old = "" < self._dated < "2024-09"
+        return body | given(**{"max_tokens" if old else "max_completion_tokens": form.max_tokens})
+
+    @property
+    def _dated(self) -> str:
+        version = self.settings.api_version or ""
+        return version if version[:1].isdigit() else ""
+
+
+class _Chunks(Assembler):
+    def __init__(self) -> None:
+        self._whole = _Completion()
+        self._finish: str | None = None
+        self._texts: dict[str, list[str]] = {"content": []}
+        self._details: list[Json] = []
+        self._calls: dict[Any, Json] = {}
+        self._arguments: dict[Any, list[str]] = {}
+
+    def take(self, event: bytes) -> str:
+        if event == b"[DONE]":
+            self.ended = True
+            return ""
+        chunk, whole = _decode(event), self._whole
+        if chunk.error:
+            raise ErrorInBody(event)
+        whole.id, whole.usage = chunk.id or whole.id, chunk.usage or whole.usage
+        whole.system_fingerprint = chunk.system_fingerprint or whole.system_fingerprint
+        if not chunk.choices:
+            return ""
+        choice = chunk.choices[0]
+        if choice.error:
+            raise ErrorInBody(encode({"error": choice.error}))
+        self._finish = choice.finish_reason or self._finish
+        if (delta := choice.delta) is None:
+            return ""
+        if delta.refusal or delta.reasoning or delta.reasoning_content:
+            for name in ("refusal", "reasoning", "reasoning_content"):
+                if isinstance(piece := getattr(delta, name), str):
+                    self._texts.setdefault(name, []).append(piece)
+                    self.size += len(piece)
+        if delta.reasoning_details or delta.tool_calls:
+            self.size += len(encode([delta.reasoning_details, delta.tool_calls]))
+            self._details += msgspec.convert(delta.reasoning_details or [], list[Json])
+            for fragment in delta.tool_calls or ():
+                self._take_call(fragment)
+        text = delta.content if type(delta.content) is str else _joined(delta.content)
+        if text:
+            self._texts["content"].append(text)
+            self.size += len(text)
+        return text
+
+    def body(self) -> bytes | None:
+        if not (self.ended or self._finish):
+            return None
+        for key, call in self._calls.items():
+            call["function"]["arguments"] = "".join(self._arguments[key])
+        texts: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message = _Message(
+            **texts, tool_calls=list(self._calls.values()), reasoning_details=self._details or None
+        )
+        self._whole.choices = [_Choice(message, finish_reason=self._finish)]
+        return encode(self._whole)
+
+    def _take_call(self, fragment: Json) -> None:
+        """Some servers give every call the index 0, or none, and tell them apart by id."""
+        index, call_id = str(fragment.get("index")), str(fragment.get("id") or "")
+        latest = next((key for key in reversed(self._calls) if key[0] == index), None)
+        key = latest if latest and call_id in ("", latest[1]) else (index, call_id)
+        call = self._calls.setdefault(key, {"id": call_id, "function": {}})
+        function = msgspec.convert(fragment.get("function") or {}, Json)
+        call |= given(extra_content=fragment.get("extra_content"))
+        call["function"] |= given(name=function.get("name") or None)
+        self._arguments.setdefault(key, []).append(to_text(function.get("arguments") or ""))
+
+
+def _tools(form: Form) -> Json:
+    if not form.tools:
+        return {}
+    functions = [
+        given(name=tool.name, description=tool.description or None, parameters=lowered.schema)
+        | {"strict": lowered.enforceable and lowered.strict}
+        for tool, lowered in form.tools
+    ]
+    choice: Any = form.tool_choice
+    if choice not in ("auto", "none", "required"):
+        choice = {"type": "function", "function": {"name": choice}}
+    return given(
+        tools=[{"type": "function", "function": function} for function in functions],
+        tool_choice=None if choice == "auto" else choice,
+        parallel_tool_calls=form.options.parallel_tools,
+    )
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _file(attachment: Attachment, data: str) -> Json:
+    url = f"data:{attachment.media_type};base64,{data}"
+    if attachment.media_type == PDF:
+        name = attachment.name.rpartition("/")[2]
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _call(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _assistant(turn: Assistant) -> Json:
+    calls = list(map(_call, turn.calls)) or None
+    return given(role="assistant", content=turn.text, tool_calls=calls)
+
+
+def _joined(parts: Any) -> str:
+    """Mistral gives the content as parts, with its reasoning in parts of another type."""
+    return "".join(str(part.get("text", "")) for part in parts or () if part.get("type") == "text")
+
+
+def _usage(reported: _Usage) -> Usage | None:
+    read, written = reported.prompt_tokens, reported.completion_tokens
+    if not read or written is None:
+        return None
+    # Gemini's and xAI's endpoints count reasoning only in the total.
+    usage = Usage(read, max(written, (reported.total_tokens or 0) - read))
+    if details := reported.prompt_tokens_details:
+        usage.cached_tokens = details.cached_tokens or 0
+        usage.cache_write_tokens = details.cache_write_tokens or 0
+    if details := reported.completion_tokens_details:
+        usage.reasoning_tokens = details.reasoning_tokens or 0
+    if type(reported.cost) in (int, float):
+        usage.cost = reported.cost
+    return usage

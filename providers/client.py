@@ -1,0 +1,155 @@
+"""One model as a program declared it: its adapter, its limiter, its prices and what it can do."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import unquote, urlsplit
+
+from luma.core import types as t
+from luma.core.settings import AgentSettings, ModelSettings
+from luma.providers.adapters.base import Adapter, Form, misconfigured
+from luma.providers.failures import Failures
+from luma.providers.faults import Fault
+from luma.providers.limiter import Limiter
+from luma.providers.messages import ToolSpec
+from luma.providers.prices import Prices
+from luma.providers.probe import EVERYTHING, read_listing
+from luma.providers.site import Request, Site, Watcher
+from luma.providers.transport import Route, Transport
+
+__all__ = ["Client", "Request", "Site", "Watcher"]
+
+_PROBE_SECONDS = 5.0
+_PROBE_BYTES = 1 << 24
+_SHORTEST_SECRET = 6
+
+
+class Client:
+    """Making one does no I/O. Keep it across runs: all the callers of a model share its limiter."""
+
+    def __init__(self, name: str, settings: ModelSettings, transport: Transport) -> None:
+        self.name, self.settings, self.transport = name, settings, transport
+        self.provider, self.model = settings.provider, settings.model or ""
+        self.adapter = _adapter(settings)
+        self.capabilities = EVERYTHING
+        if settings.capabilities is not None:
+            self.capabilities = frozenset(settings.capabilities)
+        most = settings.max_concurrency
+        if self.provider == "local":
+            from luma.providers.local import CAPABILITIES, DEFAULT_MODEL
+
+            self.model = self.model or DEFAULT_MODEL
+            self.capabilities = frozenset(settings.capabilities or CAPABILITIES)
+            most = 1  # Any more would only wait inside the server, with their time-outs running.
+        self.limiter = Limiter(most, settings.requests_per_minute, settings.tokens_per_minute)
+        prices = Prices(settings)
+        self.cost, self.cost_ceiling = prices.cost, prices.ceiling
+        self.failures = Failures(name, _secrets(settings))
+        self.is_open = False
+        self._opening = asyncio.Lock()
+        self._url = (settings.base_url or self.adapter.default_url or "").strip()
+        self._key = settings.api_key and settings.api_key.strip()
+
+    def site(
+        self,
+        answer: t.Type,
+        schemas: t.Schemas,
+        options: AgentSettings,
+        tools: Sequence[ToolSpec] = (),
+        token_cap: int | None = None,
+    ) -> Site:
+        """Prepare an `ask`, with no I/O. `token_cap` stands in for a `max_tokens` that is unset."""
+        return Site(self, answer, schemas, options, tools, token_cap)
+
+    def check(self) -> None:
+        """Raise CONFIG_INVALID for settings with which no request could succeed."""
+        if self.provider == "local":
+            from luma.providers.local import check
+
+            return check(self.model)
+        if not self._url:
+            raise self._lacks(
+                "base_url", 'the server\'s address, such as "http://localhost:8000/v1"'
+            )
+        if not self.model and self.provider != "openai-compatible":
+            raise self._lacks("model", "the provider's name for the model")
+        if not (self._key or self.settings.base_url or self.settings.headers):
+            raise self._lacks("api_key", 'getEnv("NAME")')
+        self._route("GET", self._url)
+
+    async def open(self) -> None:
+        """Probe the server, or load the local model. The first request does this by itself."""
+        async with self._opening:
+            if self.is_open:
+                return
+            self.check()
+            if self.provider == "local":
+                from luma.providers.local import serve
+
+                self._url, self._key = await serve(self.model)
+            elif self.provider == "openai-compatible" and (
+                self.settings.capabilities is None or not self.model
+            ):
+                await self._probe()
+            self.is_open = True
+
+    def route(self, form: Form) -> Route:
+        return self._route("POST", self.adapter.path(self._base, form))
+
+    @property
+    def _base(self) -> str:
+        return self._url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
+
+    def _route(self, method: str, url: str) -> Route:
+        if (query := self._url.partition("?")[2]) and query not in url:
+            url += ("&" if "?" in url else "?") + query
+        headers = {"content-type": "application/json"} | self.adapter.headers(self._key)
+        headers |= {name.lower(): value for name, value in self.settings.headers.items()}
+        local, confined = self.provider == "local", bool(self.settings.extra_body)
+        try:
+            return self.transport.route(method, url, headers, direct=local, confined=confined)
+        except Fault as fault:
+            help = "check its `base_url`, `api_key` and `headers`"
+            raise misconfigured(f"model `{self.name}`: {fault.message}", help) from None
+
+    async def _probe(self) -> None:
+        with suppress(Fault):
+            route = self._route("GET", f"{self._base}/models")
+            seconds = min(self.settings.timeout or _PROBE_SECONDS, _PROBE_SECONDS)
+            response = await self.transport.exchange(route, b"", seconds, _PROBE_BYTES)
+            self.model, found = read_listing(response.body, self.model)
+            if self.settings.capabilities is None:
+                self.capabilities = found
+
+    def _lacks(self, key: str, value: str) -> Exception:
+        return misconfigured(f"model `{self.name}` has no `{key}`", f"set `{key}` to {value}")
+
+
+def _adapter(settings: ModelSettings) -> Adapter:
+    match settings.provider:
+        case "anthropic":
+            from luma.providers.adapters.anthropic import Anthropic
+
+            return Anthropic(settings)
+        case "gemini":
+            from luma.providers.adapters.gemini import Gemini
+
+            return Gemini(settings)
+        case "local":
+            from luma.providers.local import Local
+
+            return Local(settings)
+    from luma.providers.adapters.openai import Azure, Compatible, OpenAI
+
+    return {"openai": OpenAI, "azure": Azure}.get(settings.provider, Compatible)(settings)
+
+
+def _secrets(settings: ModelSettings) -> list[str]:
+    """Whatever a server could echo that may be a key."""
+    found = [word for value in settings.headers.values() for word in value.split()[-1:]]
+    with suppress(ValueError):
+        url = urlsplit(settings.base_url or "")
+        found += [unquote(url.password or ""), *re.findall(r"=([^&]+)", url.query)]
+    found.append((settings.api_key or "").strip())
+    return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
