@@ -20,6 +20,8 @@ class Environment:
 
     def __init__(self, root: Path, given: Mapping[str, str] | None, offline: bool) -> None:
         self._root, self._given, self._offline = root, given, offline
+        self._origins: dict[str, str] = {}
+        """Each spelling of a secret, with the secret that it spells."""
         self._secrets: list[str] = []
 
     @cached_property
@@ -55,7 +57,7 @@ class Environment:
 
     def conceal(self, secret: str) -> None:
         """From now on redact `secret`, also as JSON and URLs spell it."""
-        if len(secret) >= _SHORTEST_SECRET and secret not in self._secrets:
+        if len(secret) >= _SHORTEST_SECRET and secret not in self._origins:
             spellings = {secret}
             if not (secret.isascii() and secret.replace("-", "").replace("_", "").isalnum()):
                 from urllib.parse import quote, quote_plus
@@ -63,17 +65,25 @@ class Environment:
                 printable = secret.encode(errors="replace").decode()
                 spellings |= {encode(printable).decode()[1:-1], repr(secret)[1:-1]}
                 spellings |= {quote(printable, safe=""), quote_plus(printable)}
-            self._secrets = sorted({*self._secrets, *spellings}, key=len, reverse=True)
+            self._origins |= dict.fromkeys(spellings, secret)
+            self._secrets = sorted(self._origins, key=len, reverse=True)
 
-    def redact(self, value: Any) -> Any:
-        """A string or any JSON value, without the secrets read so far."""
-        if not self._secrets:
-            return value
-        if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, REDACTED)
-        elif isinstance(value, list | tuple):
-            return [self.redact(item) for item in value]
-        elif isinstance(value, dict):
-            return {self.redact(key): self.redact(item) for key, item in value.items()}
-        return value
+    def redact(self, value: Any, among: Any = None) -> Any:
+        """A string or any JSON value, without the secrets read so far, or just those in `among`."""
+        secrets = self._secrets
+        if secrets and among is not None:
+            sent = encode(among).decode()
+            present = {self._origins[secret] for secret in secrets if secret in sent}
+            secrets = [secret for secret in secrets if self._origins[secret] in present]
+        return _without(value, secrets) if secrets else value
+
+
+def _without(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, REDACTED)
+    elif isinstance(value, list | tuple):
+        return [_without(item, secrets) for item in value]
+    elif isinstance(value, dict):
+        return {_without(key, secrets): _without(item, secrets) for key, item in value.items()}
+    return value

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from luma.vm.journal.layer import Journal
     from luma.vm.runtime import Runtime
     from luma.vm.state import State
+    from luma.vm.telemetry.profile import Profile
 
 S = TypeVar("S")
 
@@ -67,6 +68,7 @@ class Run:
         self.layer = Layer()
         self.recorder: Recorder | None = None
         self.journal: Journal | None = None
+        self.profile: Profile | None = None
         self.mocks: Any = None
         self.executor: Any = None
         """Runs the bodies of the outermost `parallel over` elsewhere, if it is set."""

@@ -38,11 +38,11 @@ async def prepare(run: "Run") -> list[Any]:
         arguments = list(inputs.values())
         _check_environment(run)
         _attach_layers(run, inputs)
-    listened = options.trace_file or options.profile or run.hooks.on_event
-    if listened or (not run.offline and _exports_live()):
+    collector = None if run.offline else _collector(run)
+    if collector or options.trace_file or options.profile or run.hooks.on_event:
         from luma.vm.telemetry.setup import attach
 
-        attach(run)
+        attach(run, collector)
     if bytecode.language == "lma" or run.program.declarations("tool"):
         await run.toolbox.prepare()
     if Op.QUERY in ops or Op.COMMAND in ops:
@@ -54,9 +54,12 @@ async def prepare(run: "Run") -> list[Any]:
     return arguments
 
 
-def _exports_live() -> bool:
-    names = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    return any(os.environ.get(name) for name in names)
+def _collector(run: "Run") -> str | None:
+    """Where OpenTelemetry's own variables say that spans go. They are not read from `.env`."""
+    variables = os.environ if run.options.environment is None else run.options.environment
+    if base := variables.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
+        base = base.rstrip("/") + "/v1/traces"
+    return variables.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or base
 
 
 def _check_options(run: "Run") -> None:

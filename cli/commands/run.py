@@ -74,7 +74,8 @@ def configure(parser: ArgumentParser) -> None:
         group = parser.add_argument_group(title)
         for usage, help, how in options:
             flag, _, metavar = usage.partition(" ")
-            group.add_argument(flag, help=help, **how | ({"metavar": metavar} if metavar else {}))
+            named: dict[str, Any] = {"metavar": metavar} if metavar else {}
+            group.add_argument(flag, help=help, **how, **named)
     parser.set_defaults(parser=parser)
 
 

@@ -32,7 +32,7 @@ def main(args: Namespace) -> int:
         help = f"did you mean `{guess}`?" if guess else f"it has {', '.join(schemas) or 'none'}"
         raise LumaError(Code.USAGE, f"{args.file} has no schema `{args.name}`", help=help)
     if args.provider:
-        from luma.providers.client import schema_for
+        from luma.providers.dialects import schema_for
 
         schema = schema_for(args.provider, NamedType(name), schemas)
     else:

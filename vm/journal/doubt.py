@@ -66,9 +66,10 @@ class Decisions:
 
     def _error(self) -> LumaError:
         steps = self._undecided()
+        writes = "a write was" if len(steps) == 1 else f"{len(steps)} writes were"
         return LumaError(
             Code.WRITE_IN_DOUBT,
-            f"{'a write was' if len(steps) == 1 else f'{len(steps)} writes were'} started and never confirmed",
+            f"{writes} started and never confirmed",
             notes=[f"  {step.position}  {step.label} {step.detail}".rstrip() for step in steps],
             help=advice(steps),
         )

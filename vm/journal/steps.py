@@ -102,7 +102,8 @@ class Steps:
 
     def forget_failures(self, positions: list[str]) -> None:
         """The failures that ended a run are tried again; only those that it survived replay."""
-        sql = "delete from steps where state = 'failed' and position in (select value from json_each(?))"
+        listed = "position in (select j.value from json_each(?) j)"
+        sql = f"delete from steps where state = 'failed' and {listed}"
         self._file.write(sql, (encode(positions).decode(),))
 
     # An edit can move a program's effects to other positions, where no record would stop them.

@@ -135,7 +135,7 @@ class _Writer:
             case t.MapType(item):
                 body = self.elements(type_, item, "x.items()", "path + report.key(n)")
             case t.TupleType():
-                body = self.tuple(type_)
+                body = self.fixed_array(type_)
             case t.TaggedType():
                 body = self.tagged(type_, name)
             case t.UnionType(members) if members[1:] != (t.NULL,) or isinstance(
@@ -168,7 +168,7 @@ class _Writer:
         lines += _under(loop, [*checks, "out[n] = e" if is_map else "out.append(e)"])
         return [*lines, *self.whole("out.values()" if is_map else "out"), "return out"]
 
-    def tuple(self, type_: t.TupleType) -> Lines:
+    def fixed_array(self, type_: t.TupleType) -> Lines:
         parts = "[" + ", ".join(f"e{n}" for n in range(len(type_.items))) + "]"
         lines = [f"if type(x) is not list or len(x) != {len(type_.items)}: {self.refuse(type_)}"]
         lines += [f"{parts} = x"]
@@ -255,9 +255,8 @@ class _Writer:
         for name, function in branch.defaults:
             key, path = self.bind(name), f"path + {self.bind(step(name))}"
             failed = f"report.outcome({path}, 'default', {self.bind(f'has no default {case}')})"
-            fill = [
-                f"if (e := computed({function}, out)) is ...: return {failed if self.reporting else '...'}"
-            ]
+            refusal = failed if self.reporting else "..."
+            fill = [f"if (e := computed({function}, out)) is ...: return {refusal}"]
             fill += [
                 *self.check(types[name], "e", path),
                 "if e is ...: return ...",

@@ -1,0 +1,45 @@
+"""Attaches the sinks that a run's options and environment ask for."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from luma.core.diagnostics import Place
+from luma.vm.fiber import Fiber
+from luma.vm.opcodes import Op
+from luma.vm.telemetry.events import Event, Recorder
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+
+def attach(run: "Run", collector: str | None) -> None:
+    options = run.options
+    sinks: list[Callable[[Event], object]] = []
+    if options.trace_file:
+        from luma.vm.telemetry.files import open_trace
+
+        sinks.append(run.enter(open_trace(run, Path(options.trace_file))))
+    if collector:
+        from luma.vm.telemetry.exporter import Exporter
+
+        exporter = Exporter(run, collector)
+        sinks.append(exporter.add)
+        run.defer(exporter.close)
+    if options.profile:
+        from luma.vm.telemetry.profile import Profile
+
+        run.profile = Profile()
+        sinks.append(run.profile.add)
+        run.machine.watchers.append(run.profile.watch)
+    if run.hooks.on_event:
+        sinks.append(run.hooks.on_event)
+    run.recorder = Recorder(run.id, sinks, run.redact)
+    if options.trace_ops:
+        run.machine.watchers.append(_op_event)
+
+
+def _op_event(op: Op, place: Place, fiber: Fiber) -> None:
+    effect_place = fiber.place
+    fiber.at(place).event("op", op.name, None, {})
+    fiber.at(effect_place)
