@@ -25,7 +25,7 @@ def read_dotenv(path: Path) -> dict[str, str]:
     variables = {}
     for key, value, (source, first_line), failed in parse_stream(StringIO(text)):
         line = first_line + source.removesuffix(source.lstrip()).count("\n")
-        if failed or (key and value is None and not key.isidentifier()):
+        if failed or (key and (":" in key or (value is None and not key.isidentifier()))):
             raise LumaError(
                 Code.USAGE,
                 f"{path.name} line {line} is not of the form NAME=value",

@@ -14,14 +14,14 @@ from luma.stdlib.files.csv_options import DELIMITERS, FORMULA, CsvOptions
 def write_csv(
     file: BinaryIO, rows: list[Any] | Spool, declared: Sequence[str], options: CsvOptions
 ) -> None:
-    """`declared` are the fields of the rows' type, which head a file that has no rows."""
-    keys: dict[str, Any] = {}
-    for index, row in enumerate(rows):
+    """`declared` are the fields of the rows' type. Without any, the rows are read for theirs."""
+    keys: dict[str, Any] = dict.fromkeys(declared)
+    for index, row in enumerate(() if declared else rows):
         if type(row) is not dict:
             raise refuse("io.writeCsv", f"row {index} is {kind_of(row)}, not an object")
         keys |= row
-    columns = options.columns or list(keys or declared)
-    if unknown := [name for name in columns if keys and name not in (*keys, *declared)]:
+    columns = options.columns or list(keys)
+    if unknown := [name for name in columns if keys and name not in keys]:
         raise refuse("io.writeCsv", f"no row has the column {preview(unknown[0])}")
     delimiter, encoding = options.delimiter or ",", options.encoding or "utf-8"
     cell = _cell_writer(delimiter, options)

@@ -1,0 +1,93 @@
+"""Reading typed rows from CSV and JSON Lines, and memory when they stream."""
+
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from bench.report import Row, check, cpu_seconds
+from luma.compiler import build
+from luma.vm import run
+
+ROWS = 1_000_000
+SCHEMA = "schema Row { id: int, name: string, price: float, active: bool, note: string? }\n"
+# A child's peak starts at its parent's, so a small process stands between this one and the run.
+PEAK = """\
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+def _rows(count: int) -> Iterator[dict[str, Any]]:
+    for n in range(count):
+        note = f"call back, re: {n}" if n % 3 == 0 else None
+        yield {"id": n, "name": f"Item {n}", "price": n / 100, "active": n % 2 == 0, "note": note}
+
+
+def _write(folder: Path, count: int) -> None:
+    with (folder / "rows.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(next(_rows(1)))
+        writer.writerows(row.values() for row in _rows(count))
+    with (folder / "rows.jsonl").open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in _rows(count))
+
+
+def _csv_by_hand(path: Path) -> list[dict[str, Any]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return [
+            {
+                "id": int(row["id"]),
+                "name": row["name"],
+                "price": float(row["price"]),
+                "active": row["active"] == "True",
+                "note": row["note"] or None,
+            }
+            for row in csv.DictReader(file)
+        ]
+
+
+def _jsonl_by_hand(path: Path) -> list[Any]:
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def _read(path: Path, function: str, by_hand: Callable[[Path], Any], against: str) -> Row:
+    source = path.with_name("read.luma")
+    source.write_text(f'{SCHEMA}{function}("{path.name}", Row)')
+    program = build(source)
+    ours, theirs = cpu_seconds(lambda: run(program).value, lambda: by_hand(path), rounds=1)
+    return Row(f"`{function}` of {ROWS:,} typed rows", ours, theirs, "s", against, at_most=2)
+
+
+def _streamed_megabytes(folder: Path, count: int) -> float:
+    source = folder / "stream.luma"
+    stream = 'parallel over row in io.readCsv("rows.csv", Row) { row }'
+    source.write_text(f'{SCHEMA}io.writeJsonl("out.jsonl", {stream})')
+    lumavm = Path(sys.executable).with_name("lumavm")
+    peak = subprocess.check_output([sys.executable, "-c", PEAK, lumavm, "run", source, "--quiet"])
+    with (folder / "out.jsonl").open() as file:
+        check(all(json.loads(a) == b for a, b in zip(file, _rows(count), strict=True)), True)
+    return int(peak) / (1 << (20 if sys.platform == "darwin" else 10))
+
+
+def measure() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write(folder, ROWS // 10)
+        small = _streamed_megabytes(folder, ROWS // 10)
+        _write(folder, ROWS)
+        yield _read(folder / "rows.csv", "io.readCsv", _csv_by_hand, "`csv.DictReader` by hand")
+        yield _read(folder / "rows.jsonl", "io.readJsonl", _jsonl_by_hand, "`json.loads` alone")
+        yield Row(
+            f"Peak memory, {ROWS:,} rows streamed from CSV to JSON Lines",
+            _streamed_megabytes(folder, ROWS),
+            small,
+            "MB",
+            "a tenth of the rows",
+            at_most=1.2,
+        )

@@ -1,0 +1,203 @@
+"""Walks a program's types and names them; a subclass spells them in one language.
+
+Luma gives values with every field present, but takes them with nullable and defaulted fields left
+out. A type that is `taken`, and differs for that reason, is written a second time as `NameInput`.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from luma.core import types as t
+from luma.vm.bytecode import Bytecode, Declaration
+
+
+class Member(Struct, frozen=True):
+    name: str
+    type: str
+    optional: bool
+    description: str
+
+
+def quoted(text: str) -> str:
+    """A string literal, in either language."""
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def _capitalised(name: str) -> str:
+    return "".join(word[0].upper() + word[1:] for word in re.findall(r"[A-Za-z0-9]+", name))
+
+
+class Writer(ABC):
+    scalars: dict[str, str]
+    reserved: frozenset[str]
+
+    def __init__(self, bytecode: Bytecode) -> None:
+        self.bytecode, self.schemas = bytecode, bytecode.schemas
+        self.blocks: list[str] = []
+        self.unfinished: set[str] = set()
+        self._used = {*self.reserved, *self.schemas}
+        self._names: dict[tuple[t.Type, bool], str] = {}
+        self.json = self.fresh("Json")
+
+    def render(self) -> str:
+        code = self.bytecode
+        for name in self.schemas:
+            self.spell(t.NamedType(name), name, taken=False)
+        for name, fields, about in (
+            ("Inputs", code.inputs, "What a run takes as its inputs."),
+            ("Context", code.contexts, "What a run takes as its context."),
+        ):
+            self.define(self.fresh(name), t.ObjectType(fields, description=about), taken=True)
+        self.define(self.fresh("Result"), code.result or t.JSON, taken=False)
+        if tools := [entry for entry in code.declarations if entry.kind == "tool"]:
+            context, values = self.fresh("ToolContext"), self.fresh("ContextValues")
+            self.define(values, t.ObjectType(code.contexts), taken=False)
+            self.blocks.append(self.tool_context(context, values))
+            for tool in tools:
+                self._tool(tool, context)
+        return self.module(one_line(code.sources[0].path))
+
+    def _tool(self, tool: Declaration, context: str) -> None:
+        stem = _capitalised(tool.name)
+        stem = stem if stem[:1].isalpha() else f"Tool{stem}"
+        arguments, result = self.fresh(f"{stem}Arguments"), self.fresh(f"{stem}Result")
+        members = self._members(arguments, tool.parameters, taken=False)
+        self.blocks.append(self.object(arguments, members, ""))
+        self.define(result, tool.result or t.JSON, taken=True)
+        about = one_line(tool.fixed.get("description") or f"The tool `{tool.name}`.")
+        name = self.fresh(f"{stem}Tool")
+        self.blocks.append(self.tool(name, about, arguments, members, result, context))
+
+    def fresh(self, name: str) -> str:
+        while name in self._used:
+            name += "_"
+        self._used.add(name)
+        return name
+
+    def define(self, name: str, type_: t.Type, taken: bool) -> None:
+        self.unfinished.add(name)
+        if isinstance(type_, t.ObjectType):
+            members = self._members(name, type_, taken)
+            block = self.object(name, members, one_line(type_.description))
+        else:
+            about = type_.description if isinstance(type_, t.RuledType) else ""
+            block = self.alias(name, self.spell(type_, name, taken), one_line(about))
+        self.blocks.append(block)
+        self.unfinished.remove(name)
+
+    def _members(self, owner: str, type_: t.ObjectType, taken: bool) -> list[Member]:
+        return [
+            Member(
+                field.name,
+                self.spell(field.type, owner + (_capitalised(field.name) or "Field"), taken),
+                taken and self._may_be_left_out(field),
+                one_line(field.description),
+            )
+            for field in type_.fields
+        ]
+
+    def _may_be_left_out(self, field: t.Field) -> bool:
+        return bool(field.default) or t.is_nullable(field.type, self.schemas)
+
+    def _differs_when_taken(self, type_: t.Type) -> bool:
+        return any(
+            isinstance(part, t.EmbeddedType)
+            or (isinstance(part, t.ObjectType) and any(map(self._may_be_left_out, part.fields)))
+            for part in t.walk(type_, self.schemas)
+        )
+
+    def spell(self, type_: t.Type, hint: str, taken: bool) -> str:
+        """`type_` as an expression. `hint` names an object in it that has no name of its own."""
+        taken = taken and self._differs_when_taken(type_)
+        match type_:
+            case t.ScalarType(name) if name in self.scalars:
+                return self.scalars[name]
+            case t.EnumType(values):
+                return self.literal([quoted(value) for value in values])
+            case t.ArrayType(item):
+                return self.array(self.spell(item, f"{hint}Item", taken), taken)
+            case t.TupleType(items):
+                return self.tuple([self.spell(item, f"{hint}Item", taken) for item in items])
+            case t.MapType(value):
+                return self.map(self.spell(value, f"{hint}Value", taken), taken)
+            case t.EmbeddedType(inner):
+                return self._either([inner, t.STRING] if taken else [inner], hint, taken)
+            case t.RuledType(base):
+                return self.spell(base, hint, taken)
+            case t.UnionType(members):
+                return self._either(list(members), hint, taken)
+            case t.TaggedType(_, objects):
+                tags = [_capitalised(t.tag_of(member)) for member in objects]
+                pairs = zip(objects, tags, strict=True)
+                return self.union([self.spell(member, hint + tag, taken) for member, tag in pairs])
+            case t.NamedType(name):
+                own = name not in self.reserved
+                return self._named(
+                    self.schemas[name], type_, taken, lambda: name if own else self.fresh(name)
+                )
+            case t.ObjectType(name=name) if self.schemas.get(name) == type_:
+                return self.spell(t.NamedType(name), hint, taken)
+            case t.ObjectType():
+                return self._named(type_, type_, taken, lambda: self.fresh(hint))
+        return self.json
+
+    def _either(self, members: list[t.Type], hint: str, taken: bool) -> str:
+        return self.union([*dict.fromkeys(self.spell(member, hint, taken) for member in members)])
+
+    def _named(self, body: t.Type, key: t.Type, taken: bool, name: Callable[[], str]) -> str:
+        if (key, False) not in self._names:
+            self._names[key, False] = name()
+            self.define(self._names[key, False], body, taken=False)
+        given = self._names[key, False]
+        if not taken:
+            return self.reference(given)
+        if (key, True) not in self._names:
+            self._names[key, True] = self.fresh(f"{given}Input")
+            self.define(self._names[key, True], body, taken=True)
+        return self.taken_reference(given, self._names[key, True])
+
+    def reference(self, name: str) -> str:
+        return name
+
+    def taken_reference(self, given: str, taken: str) -> str:
+        return taken
+
+    def union(self, members: list[str]) -> str:
+        return " | ".join(members)
+
+    @abstractmethod
+    def literal(self, values: list[str]) -> str: ...
+
+    @abstractmethod
+    def array(self, item: str, taken: bool) -> str: ...
+
+    @abstractmethod
+    def map(self, value: str, taken: bool) -> str: ...
+
+    @abstractmethod
+    def alias(self, name: str, meaning: str, about: str) -> str: ...
+
+    @abstractmethod
+    def object(self, name: str, members: list[Member], about: str) -> str: ...
+
+    @abstractmethod
+    def tool_context(self, name: str, values: str) -> str: ...
+
+    @abstractmethod
+    def tool(
+        self, name: str, about: str, arguments: str, members: list[Member], result: str, ctx: str
+    ) -> str: ...
+
+    @abstractmethod
+    def module(self, source: str) -> str: ...
+
+    @abstractmethod
+    def tuple(self, items: list[str]) -> str: ...

@@ -1,0 +1,97 @@
+import re
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from math import floor
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from luma.core.errors import LumaError
+from luma.core.limits import DEFAULT_LIMITS
+from luma.stdlib import date as dates
+from luma.stdlib import numeric, regex, string
+from luma.stdlib.date_spellings import readings
+from luma.stdlib.files.number_spellings import numeral
+
+HOST = SimpleNamespace(limits=DEFAULT_LIMITS)
+FLOATS = st.floats(allow_nan=False, allow_infinity=False)
+INTS = st.integers(-(2**63), 2**63 - 1)
+WRITTEN = st.decimals(-(10**9), 10**9, places=3).map(float)
+
+
+@given(st.floats(-1e18, 1e18) | WRITTEN, st.integers(-4, 20) | st.integers(0, 3))
+def test_round_is_half_away_from_zero_as_written(x, digits):
+    def exact(places):
+        scale = Fraction(10) ** places
+        size = floor(abs(Fraction(repr(x))) * scale + Fraction(1, 2)) / scale
+        return size if x >= 0 else -size
+
+    assert numeric.round_(x, digits) == float(exact(digits))
+    assert numeric.round_(x) == exact(0) or abs(x) > 2**53
+
+
+@given(FLOATS, INTS)
+def test_a_formatted_number_reads_back(x, n):
+    assert numeric.to_float(numeric.format_(x)) == x
+    assert numeric.to_int(numeric.format_(n)) == n
+
+
+@given(WRITTEN, st.sampled_from([",.", ".,", " ,", "\u202f,", "'.", "’."]), st.integers(0, 3))
+def test_a_spreadsheets_number_reads_back_under_its_own_mark(x, marks, digits):
+    text = numeric.format_(x, digits, {"thousands": marks[0], "decimal": marks[1]})
+    assert numeral(text).readings[marks[1]] == Decimal(numeric.format_(x, digits))
+
+
+@given(st.dates(), st.sampled_from(["%Y/%m/%d", "%d %b %Y", "%A, %B %d, %Y", "%Y%m%d", "%d-%b-%Y"]))
+def test_a_formatted_day_reads_back(day, pattern):
+    text = dates.format_(day.isoformat(), pattern)
+    assert dates.parse(text) == dates.parse(text, pattern) == day.isoformat()
+
+
+@given(st.dates())
+def test_a_day_has_two_readings_exactly_when_its_parts_could_swap(day):
+    found = readings(dates.format_(day.isoformat(), "%d/%m/%Y"))
+    assert found["dmy"] == day.isoformat()
+    assert (len(set(found.values())) == 2) == (day.day <= 12 and day.day != day.month)
+
+
+@given(st.datetimes(datetime(2, 1, 1), datetime(9998, 1, 1)), st.integers(-720, 840))
+def test_a_moment_is_the_same_in_any_zone(moment, minutes):
+    local = moment.replace(tzinfo=timezone(timedelta(minutes=minutes)))
+    assert datetime.fromisoformat(dates.parse(local.isoformat())) == local
+    whole = local.replace(microsecond=0)
+    assert datetime.fromisoformat(dates.from_unix(dates.to_unix(whole.isoformat()))) == whole
+
+
+@given(st.dates(date(1000, 1, 1), date(9000, 1, 1)), st.integers(-100_000, 100_000))
+def test_diff_days_undoes_add_days(day, days):
+    assert dates.diff_days(dates.add_days(day.isoformat(), days), day.isoformat()) == days
+
+
+@given(st.text("0123456789-/.,:+ TZeE%$()janpm"))
+def test_any_text_is_read_or_refused(text):
+    assert all(value.is_finite() for value in numeral(text).readings.values())
+    try:
+        assert dates.is_valid(dates.parse(text))
+    except LumaError as error:
+        assert error.message.startswith("date.parse: ")
+
+
+@given(st.text("ab é"), st.sampled_from(["a", "a*", "b+", r"\s", "^", "$", "é?"]))
+def test_matches_agree_with_the_standard_library(text, pattern):
+    assert regex.find_all(HOST, text, pattern) == re.findall(pattern, text)
+    assert regex.replace(HOST, text, pattern, "-") == re.sub(pattern, "-", text)
+
+
+@given(st.text())
+def test_escaped_text_matches_itself(text):
+    assert regex.find(text, regex.escape(HOST, text)) == text
+
+
+@given(st.text(), st.integers(1, 9), st.integers(0, 8))
+def test_chunks_cover_the_text_once(text, step, overlap):
+    chunks = string.chunk(HOST, text, step + overlap, overlap)
+    assert "".join(chunks[:1] + [chunk[overlap:] for chunk in chunks[1:]]) == text
+    assert all(overlap < len(chunk) <= step + overlap for chunk in chunks[1:])
