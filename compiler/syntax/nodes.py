@@ -20,7 +20,7 @@ class Node(Struct, eq=False, gc=False):
 
 
 class Ident(Node):
-    """A name where it is declared, or a field, key or annotation. A quoted key has no quotes here."""
+    """A name where it is declared, or a field, key or annotation. A quoted key loses its quotes."""
 
     text: str
 
@@ -134,7 +134,7 @@ class Array(Node):
 
 
 class Entry(Node):
-    """`key: value`, in an object or a declaration. The shorthand `{a}` has the value `Name("a")`."""
+    """`key: value`, in an object or a declaration. In the shorthand `{a}` the value is a `Name`."""
 
     key: Ident
     value: "Expr"

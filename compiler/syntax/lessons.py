@@ -1,0 +1,485 @@
+"""The mistakes that people bring from other languages, and how Luma spells what they meant.
+
+A lesson's pattern is searched for in the item where the parser is stuck, written with one space
+between tokens, `""` for each string, `⏎` for a newline that counts and `»` before the token that
+cannot follow. `N` stands for a name. The group `at` is what to underline, by default that token.
+The message and the help can use any group, as the source spells it.
+"""
+
+import re
+
+from msgspec import Struct
+
+from luma.compiler.syntax.token_filter import KEYWORDS, RESERVED
+from luma.compiler.syntax.tokens import Token
+from luma.core.diagnostics import closest
+
+_BEFORE, _AFTER = 60, 30
+
+
+class Lesson(Struct):
+    start: int
+    end: int
+    message: str
+    help: str
+    mendable: bool
+    """Whether only something small is missing, so that the rest of the item can be read."""
+
+
+class _Rule(Struct):
+    pattern: str
+    message: str
+    help: str
+    expects: str = ""
+    """A type of token that must be one of those that could have followed."""
+    mendable: bool = False
+
+
+_FN = r"^(?:pure |io )?(?:fn|def|function|tool|query|command) (?P<f>N) "
+_IMMUTABLE = "values never change, so "
+_DECLARATION = "schema|model|agent|run_policy|mcp|datasource|input|context|import|test|fn|pure|io"
+
+_STATEMENTS = [
+    _Rule(
+        r"^for (?P<at>\() (?:(?:const|let|var) )?(?:» )?(?P<x>N) (?:» )?(?:of|in) ",
+        "a `for` has no parentheses",
+        "write `for {x} in items {{ … }}`",
+    ),
+    _Rule(
+        r"^(?P<at>for (?:» )?\().* ; |^for » \( (?:const|let|var) (?!N (?:of|in))",
+        "Luma has no `for (start; test; step)`",
+        "write `for i in range(n) {{ … }}`, `for i, x in xs {{ … }}` or a `while`",
+    ),
+    _Rule(r"^for » \(", "a `for` has no parentheses", "write `for x in xs` or `for i, x in xs`"),
+    _Rule(r"^for N , N » ,", "a `for` takes one name or two", "write `for index, item in items`"),
+    _Rule(r"catch » \( (?P<e>N)", "`catch` has no parentheses", "write `catch {e} {{ … }}`"),
+    _Rule(r"catch » \{", "`catch` needs a name for the error", "write `catch e {{ … }}`"),
+    _Rule(
+        r"(?:^|\} (?:» )?)(?P<at>except)\b",
+        "Luma has no `except`",
+        "write `try {{ … }} catch e {{ … }}`, and test `e.code`",
+    ),
+    _Rule(
+        r"(?:^|\} (?:» )?)(?P<at>finally)\b",
+        "Luma has no `finally`",
+        "put those statements after the `try`; files and connections close by themselves",
+    ),
+    _Rule(r"^(?P<at>try) .*»", "this `try` has no `catch`", "add `catch e {{ … }}`", "catch"),
+    _Rule(
+        r"(?:case .*|default )» :",
+        "a case's body goes in braces",
+        'write `case "a", "b" {{ … }}` or `default {{ … }}`; cases never fall through',
+    ),
+    _Rule(
+        r"^.*default \{.* » (?:case|default)",
+        "`default` must be the last case",
+        "move it below the others",
+    ),
+    _Rule(
+        r"(?:fn|def|function) N \(.*\) » (?::|=>) (?P<t>N)",
+        "a return type follows `->`",
+        "write `-> {t}`",
+    ),
+    _Rule(
+        r"^(?:schema|class) (?P<s>N) » \(",
+        "a schema's bases follow `extends`",
+        "write `schema {s} {{ field: type }}`, or `schema {s} extends Base {{ … }}`",
+    ),
+    _Rule(
+        r"» :",
+        "a block goes in braces, not after `:`",
+        "write `{{` here, and `}}` after the block's last line",
+        "{",
+    ),
+    _Rule(r"» ⏎ \{", "a block's `{{` stays on this line", "move it up from the next line", "{"),
+    _Rule(
+        r"^(?:if|while|when|where|assert) .*» =", "`=` assigns; it does not compare", "write `==`"
+    ),
+    _Rule(
+        r"^(?:if|while|for) .*» (?:return|break|continue|fail|then|do)\b",
+        "a body needs braces, even on one line",
+        "write `if done {{ return x }}`",
+        "{",
+    ),
+    _Rule(
+        r"^(?P<at>match) » ",
+        "Luma has no `match`",
+        'write `switch value {{ case "a" {{ … }} default {{ … }} }}`',
+    ),
+    _Rule(
+        r"^(?P<at>do|loop) » \{",
+        "Luma has no `{at}` loop",
+        "write `while true {{ … }}`, with a `break` inside",
+    ),
+    _Rule(
+        r"^(?P<at>with) » ",
+        "Luma has no `with`",
+        "`io.readText(path)` and the like open and close the file themselves",
+    ),
+    _Rule(r"^(?P<at>print) » ", "`print` is a function", "write `print(value)`"),
+    _Rule(
+        r"^(?P<at>del|delete) » ",
+        _IMMUTABLE + "nothing can be deleted",
+        "make a new value without it, with `filter` or an object literal",
+    ),
+    _Rule(r"^assert .*» ,", "`assert` takes no message", "a failure shows the values by itself"),
+    _Rule(r"^return .*» ,", "a function returns one value", "return `[a, b]` or `{{a, b}}`"),
+    _Rule(
+        r"^» (?P<at>else|catch)\b",
+        "this `{at}` has nothing to belong to",
+        "it must come straight after the `}}` of an `if` or a `try`",
+    ),
+    _Rule(
+        r"parallel » (?:for|N)",
+        "expected `over`, `flat` or `{{` after `parallel`",
+        "write `parallel over x in xs {{ … }}`",
+    ),
+]
+
+_ASSIGNMENTS = [
+    _Rule(
+        r"(?P<at>(?:(?P<x>N) )?» (?P<op>\+\+|--)(?: (?P<y>N))?)",
+        "Luma has no `{op}`",
+        "write `{x}{y} {op[0]}= 1`",
+    ),
+    _Rule(
+        r"^(?P<at>(?P<x>N) \[ (?P<k>\"\") \]) » [-+*/]?=",
+        _IMMUTABLE + "an entry cannot be assigned",
+        "make a new object: `{x} = {{...{x}, {k}: value}}`",
+    ),
+    _Rule(
+        r"^(?P<at>(?P<x>N) .*\]) » [-+*/]?=(?! =)",
+        _IMMUTABLE + "an element cannot be assigned",
+        "make a new value: append with `{x} += [value]`, or use `map` or `collections.groupBy`",
+    ),
+    _Rule(
+        r"^(?P<at>(?P<x>N) \. (?P<field>N)) » [-+*/]?=",
+        _IMMUTABLE + "a field cannot be assigned",
+        "make a new object: `{x} = {{...{x}, {field}: value}}`",
+    ),
+    _Rule(
+        r"^(?P<at>(?P<x>N) .*\. N) » [-+*/]?=",
+        _IMMUTABLE + "a field cannot be assigned",
+        "make a new object: `{x} = {{...{x}, field: value}}`",
+    ),
+    _Rule(
+        r"^N » ,.* = |^(?:const |let |var )?(?:» )?[\[{].*[\]}] (?:» )?= ",
+        "an assignment sets one name",
+        "take each part by itself: `a = pair[0]`, `name = row.name`",
+        "BREAK",
+    ),
+    _Rule(r"^(?P<x>N) (?P<at>: » =)", "Luma has no `:=`", "write `{x} = …`"),
+    _Rule(r"^N = N » =", "an assignment sets one name", "put each on its own line"),
+    _Rule(
+        r"^(?P<x>N) (?P<at>(?P<op>\?\?|\|\||&&) » =)",
+        "Luma has no `{op}=`",
+        "write `{x} = {x} {op} …`",
+    ),
+    _Rule(
+        r"^const (?P<x>N) » :",
+        "a constant takes its type from its value",
+        "write `const {x} = …`, and add `as Type` if need be",
+    ),
+    _Rule(
+        r"^(?P<x>N) : (?P<t>.*) » (?:⏎|$)",
+        "`{x}` has a type but no value",
+        "add `= value`, or write `input {x}: {t}` for a parameter of the program",
+        "=",
+    ),
+]
+
+_DECLARATIONS = [
+    _Rule(
+        r"^(?P<at>from) .*\bimport\b|^import (?:\{.*\} from )?» (?:N|\*)",
+        "an import names a file, in quotes",
+        'write `import {{ Name }} from "./file.luma"`; standard modules need no import',
+    ),
+    _Rule(
+        rf"^(?:export )?» (?P<at>{_DECLARATION})\b",
+        "`{at}` stands only at the top level of a file",
+        "move it out of the braces, or check for a missing `}}` above",
+    ),
+    _Rule(
+        _FN + r"\( (?P<at>self|this) »",
+        "a method has no `{at}`",
+        "drop it: an agent's methods call each other by their bare names",
+        mendable=True,
+    ),
+    _Rule(
+        r"\b(?P<x>N) » \? :",
+        "`?` goes after the type",
+        "write `{x}: string?`",
+        ":",
+    ),
+    _Rule(
+        _FN + r"\((?: .* ,)? (?P<at>N) » [,)=]",
+        "the parameter `{at}` needs a type",
+        "write `{at}: string`, or whichever type it has",
+        ":",
+        mendable=True,
+    ),
+    _Rule(
+        _FN + r"» <",
+        "a function has no type parameters",
+        "only a schema can be generic; take `json` for a value of any type",
+    ),
+    _Rule(_FN + r"» (?:\{|->)", "`{f}` needs a list of parameters", "write `{f}()`"),
+    _Rule(
+        r"^(?P<word>input|context) (?P<at>N) »",
+        "`{at}` needs a type",
+        "write `{word} {at}: string`, or whichever type it has",
+        ":",
+        mendable=True,
+    ),
+    _Rule(
+        r"^(?P<word>model|agent|run_policy|mcp|datasource) (?P<x>N) » [=(]",
+        "a declaration's settings go in braces",
+        "write `{word} {x} {{ key: value }}`",
+    ),
+    _Rule(
+        r"^schema (?P<s>N) (?P<at>= » \{)",
+        "a schema with fields has no `=`",
+        "write `schema {s} {{ field: type }}`",
+    ),
+    _Rule(
+        r"^(?P<at>enum) » (?P<s>N)",
+        "an enum is a type, not a declaration",
+        'write `schema {s} = enum["a", "b"]`',
+    ),
+    _Rule(
+        r"^(?P<at>N) » N \{",
+        "Luma has no `{at}` declaration",
+        "{guess}",
+    ),
+    _Rule(
+        r"^(?P<at>(?P<word>N)) » N \(",
+        "Luma has no `{at}` declaration",
+        "{guess}",
+    ),
+]
+
+_TYPES = [
+    _Rule(
+        r"(?P<at>(?:list|List|Sequence|set|array|Array) (?:\[ » |» < )(?P<t>N) [\]>])",
+        "an array's type is its element's, then `[]`",
+        "write `{t}[]`",
+    ),
+    _Rule(
+        r"(?P<at>list|List|Sequence|set|array) (?:\[ »|» <)",
+        "an array's type is its element's, then `[]`",
+        "write `string[]`, `int[][]` or `(A | B)[]`",
+    ),
+    _Rule(
+        r"(?P<at>dict|Dict|Mapping|map) \[ »",
+        "an object with any keys is a `map<T>`",
+        "its keys are always strings, so give only the values' type: `map<int>`",
+    ),
+    _Rule(
+        r"(?P<at>Optional \[ » (?P<t>N)(?: \])?)",
+        "a type that may be null ends in `?`",
+        "write `{t}?`",
+    ),
+    _Rule(r"(?P<at>Union) \[ »", "a union is written with `|`", "write `A | B`"),
+    _Rule(r"(?P<at>[tT]uple) \[ »", "a tuple's types go in `< >`", "write `tuple<string, int>`"),
+    _Rule(
+        r"(?P<at>Literal|[eE]num) (?:\[ »|» [({<])",
+        "an enum lists strings in square brackets",
+        'write `enum["a", "b"]`',
+    ),
+    _Rule(
+        r"enum \[ .*» (?:N|\d)", "an enum's values are strings", 'write `enum["a", "b"]`', "STRING"
+    ),
+    _Rule(r"(?P<s>N) (?P<at>\[) » N", "type arguments go in `< >`", "write `{s}<…>`", ".."),
+    _Rule(
+        r"\[ (?:- )?[\d.]+ » (?:,|-|:|\.\.\.|\])",
+        "bounds are written with `..`",
+        "write `[1..5]`, `[1..]` or `[..5]`",
+        "..",
+    ),
+    _Rule(r"» (?P<s>\"\")", "a string is not a type", "write `enum[{s}, …]`", "BAD_TYPE"),
+    _Rule(r"» \[ (?P<t>N) \]", "`[]` goes after the element's type", "write `{t}[]`", "BAD_TYPE"),
+    _Rule(
+        r"» \{",
+        "an object's type needs a name",
+        "declare `schema Name {{ field: type }}` and use `Name` here",
+        "BAD_TYPE",
+    ),
+    _Rule(
+        r"(?P<t>N) » \?", "a nullable type's `?` has no space before it", "write `{t}?`", "NULLABLE"
+    ),
+    _Rule(
+        r"^(?:N|\"\") : .*» where",
+        "`where` starts a line of its own",
+        "move it down, or test this field alone with `@valid(value > 0)`",
+        "@",
+    ),
+    _Rule(r"^(?P<at>N) » (?:⏎|,|\})", "`{at}` needs a `:`", "write `{at}: …`", ":"),
+    _Rule(r"(?:^|[{,⏎] )(?P<k>N) » =", "a key is followed by `:`, not `=`", "write `{k}: …`", ":"),
+    _Rule(
+        r"^(?P<at>» @ N)", "an annotation goes after what it describes", "write `name: string {at}`"
+    ),
+]
+
+_EXPRESSIONS = [
+    _Rule(
+        rf"^(?P<at>{'|'.join(sorted(RESERVED))}) » (?:[-+]?=|\.)|(?:for|over|catch|fn|[(,]) » (?:{'|'.join(sorted(RESERVED))}) (?:in|:|\{{)",
+        "`{at}` is a reserved word",
+        "choose another name; any word can still name a field",
+    ),
+    _Rule(
+        r"(?P<x>N(?: \. N)*) \[ (?:(?P<a>[^\[\]?]*) )?» : (?:(?P<b>[^\[\]]*) )?\]",
+        "Luma has no `[a:b]` slices",
+        "write `collections.slice({x}, start, end)`, or `string.slice` for text",
+    ),
+    _Rule(
+        r"[\[({] .*» for (?P<x>N)",
+        "Luma has no comprehensions",
+        "write `map(xs, {x} => …)`, with `filter(xs, {x} => …)` for the condition",
+    ),
+    _Rule(
+        r"» (?:if|switch|try)\b",
+        "`{at}` cannot stand inside an expression",
+        "write `condition ? a : b`, or assign it first: `x = {at} …`",
+        "BAD_VALUE",
+    ),
+    _Rule(r"\S » if .* else ", "Luma has no `a if c else b`", "write `c ? a : b`"),
+    _Rule(
+        r"(?P<at>lambda) » (?P<x>N)?",
+        "Luma has no `lambda`",
+        "write `x => x + 1` or `(a, b) => a + b`",
+    ),
+    _Rule(
+        r"(?P<at>function|fn) \( .*\) » \{|=> \{ .*» (?:return|=|if|for)\b",
+        "a lambda's body is one expression",
+        "write `x => x + 1`, or declare a `pure fn` and call it",
+    ),
+    _Rule(r"\( (?P<x>N) » : .*=>", "a lambda's parameters have no types", "write `{x} => …`"),
+    _Rule(
+        r"N \((?: .* ,)? (?P<at>(?P<k>N) » [=:])",
+        "arguments have no names",
+        "pass them in order; options, and a tool's or query's arguments, are one object: `{{{k}: …}}`",
+        ")",
+    ),
+    _Rule(r"» \*\*", "Luma has no `**`", "write `math.pow(x, y)`", "*"),
+    _Rule(r"» \*\*? (?P<x>N)", "a spread is written `...`", "write `...{x}`", "..."),
+    _Rule(r"(?P<at>is » not|» not in)", "Luma has no `{at}`", "write `x != null` or `!(x in xs)`"),
+    _Rule(r"(?P<at>< » >)", "Luma has no `<>`", "write `!=`"),
+    _Rule(r"(?P<at>\| » >|» \| >)", "Luma has no `|>`", "nest the calls, or name each step"),
+    _Rule(r"» \|", "`|` joins types, not conditions", "write `||`", "||"),
+    _Rule(
+        r"(?:[<>]=?|[=!]=) [^&|]*» (?:[<>]=?|[=!]=) ",
+        "comparisons cannot be chained",
+        "join them with `&&`: `0 < x && x < 10`",
+    ),
+    _Rule(r"» \? \S+ .*:", "a conditional's `?` needs a space before it", "write `c ? a : b`", "?"),
+    _Rule(
+        r"» ! (?:[.⏎),]|$)",
+        "Luma has no `value!`",
+        "write `value ?? fallback`, or test `!= null` first",
+    ),
+    _Rule(r"\?\. » \[", "Luma has no `?.[…]`", "test `!= null` first, or write `(xs ?? [])[0]`"),
+    _Rule(r"(?P<at>» \. (?P<n>\d+))", "a number starts with a digit", "write `0.{n}`", "BAD_VALUE"),
+    _Rule(r"(?P<at>(?P<n>\d+) \.) »", "a decimal point needs a digit after it", "write `{n}.0`"),
+    _Rule(r"(?P<at>\. » (?P<n>\d+))", "an element is read with an index", "write `[{n}]`"),
+    _Rule(r"» \.\.", "`..` is only for a type's bounds", "write `range(start, end)`", "+"),
+    _Rule(r"\d » (?:ms|s|m|h|d|KB|MB|GB)\b", "a unit touches its number", "write `30s` or `10MB`"),
+    _Rule(r"» / .*/", "Luma has no `/…/` patterns", 'write a raw string: `r"^\\d+$"`', "BAD_VALUE"),
+    _Rule(r"(?P<at>typeof|isinstance) » ", "Luma has no `{at}`", "write `value is string`"),
+    _Rule(r"(?:^|[^\w)\]] )\( [^(]*» ,", "Luma has no `(a, b)` tuples", "write `[a, b]`", ")"),
+    _Rule(
+        r"(?:[{,⏎] )» \[",
+        "a key cannot be computed",
+        "write it out, or use `collections.groupBy`",
+        "...",
+    ),
+    _Rule(r"(?:[{,⏎] )» \d", "an object's keys are names or strings", 'write `"{at}": …`', "..."),
+    _Rule(
+        r"^» (?:[+*/%<>]|[<>=!]=)",
+        "a line cannot start with `{at}`",
+        "move it to the end of the line above, or put the whole in parentheses",
+    ),
+    _Rule(r"ask .*» (?:=>|:|as)", "an answer's type follows `->`", 'write `ask "…" -> Type`', "->"),
+    _Rule(
+        r"\bask .*»",
+        "this `ask` does not say what type it wants",
+        "add `-> string` for plain text, or `-> YourSchema`",
+        "->",
+        mendable=True,
+    ),
+    _Rule(
+        r"\"\" » (?:\"\"|N \"\")",
+        "a string ends just before this",
+        'write `\\"` for a quote inside a string, or join two strings with `+`',
+    ),
+    _Rule(r"(?P<at>\??\.) »", "expected a field's name after `{at}`", "", mendable=True),
+]
+
+_IN_STRING = [
+    _Rule(
+        r"» : [<>^,]?\s?\.? ?\d",
+        "an interpolation takes no format",
+        'call a function inside it: "{{numeric.round(x, 2)}}"',
+    ),
+    _Rule(r"»", "this is not an expression", "write `\\{{` for a brace that is plain text"),
+]
+
+
+def lesson_for(
+    tokens: list[Token], start: int, stuck: int, expected: list[str], text: str
+) -> Lesson | None:
+    """What to say about the item that starts at token `start`, if its mistake is a known one."""
+    shape = _Shape(tokens, start, stuck, text)
+    rules = [*_STATEMENTS, *_ASSIGNMENTS, *_DECLARATIONS, *_TYPES, *_EXPRESSIONS]
+    if tokens[start - 1].type in ("HEAD", "MIDDLE"):
+        rules = [rule for rule in _EXPRESSIONS if '"' not in rule.pattern] + _IN_STRING
+    for rule in rules:
+        if rule.expects and rule.expects not in expected:
+            continue
+        if match := re.search(re.sub(r"\bN\b", r"\\b[^\\W\\d]\\w*", rule.pattern), shape.text):
+            extents = {
+                name: shape.extent(*match.span(name)) if found else (0, 0)
+                for name, found in match.groupdict().items()
+            }
+            if extents.get("at", (0, 0)) == (0, 0):
+                extents["at"] = tokens[stuck].index, tokens[stuck].end
+            words = {name: text[a:b][:60] for name, (a, b) in extents.items()}
+            words["guess"] = _guess(words["at"])
+            message, help = rule.message.format(**words), rule.help.format(**words)
+            return Lesson(*extents["at"], message, help, rule.mendable)
+    return None
+
+
+def _guess(word: str) -> str:
+    if meant := closest(word, KEYWORDS):
+        return f"did you mean `{meant}`?"
+    return "the usual ones are `schema`, `fn`, `model`, `agent`, `tool`, `query` and `command`"
+
+
+class _Shape:
+    """The tokens around an error as one line of text, which can be traced back to the source."""
+
+    def __init__(self, tokens: list[Token], start: int, stuck: int, source: str) -> None:
+        stop = stuck + 1
+        while stop < stuck + _AFTER and tokens[stop - 1].type != "END":
+            if tokens[stop].lineno != tokens[stop - 1].lineno and tokens[stop].type != "{":
+                break
+            stop += 1
+        shown = [*range(start, min(start + _BEFORE, stuck))]
+        shown += range(max(start + _BEFORE, stuck - _BEFORE), stuck)
+        self.text = ""
+        self._tokens: list[tuple[int, Token]] = []
+        for at in [*shown, *range(stuck, stop)]:
+            token = tokens[at]
+            self.text += "» " * (at == stuck)
+            self._tokens.append((len(self.text), token))
+            self.text += _spelling(token, source) + " "
+
+    def extent(self, start: int, end: int) -> tuple[int, int]:
+        inside = [token for offset, token in self._tokens if start <= offset < end]
+        return (inside[0].index, inside[-1].end) if inside else (0, 0)
+
+
+def _spelling(token: Token, source: str) -> str:
+    if token.type in ("STRING", "HEAD", "MIDDLE", "TAIL"):
+        return '""'
+    return source[token.index : token.end][:60] or ("⏎" if token.type in ("BREAK", "END") else "_")

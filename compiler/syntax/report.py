@@ -1,0 +1,50 @@
+"""The syntax errors of one file, which lexer, filter and parser all add to."""
+
+from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic, Label, Source, Span
+from luma.core.limits import Limits
+
+MOST_ERRORS = 100
+
+
+class Abandoned(Exception):
+    """Reading on would be no use. The reason is in the report."""
+
+
+class Report:
+    def __init__(self, source: Source, limits: Limits) -> None:
+        self.source, self.limits = source, limits
+        self.found: list[Diagnostic] = []
+        self._starts: list[int] = []
+
+    def error(self, start: int, end: int, message: str, help: str = "", label: str = "") -> None:
+        if start in self._starts:
+            return
+        if len(self.found) == MOST_ERRORS:
+            raise self.too_many(start)
+        where = Label(Span(self.source, start, end), label)
+        self.found.append(Diagnostic(Code.SYNTAX_ERROR, message, where, help))
+        self._starts.append(start)
+
+    def has_error(self, start: int, end: int) -> bool:
+        return any(start <= offset <= end for offset in self._starts)
+
+    def forget_from(self, count: int) -> None:
+        del self.found[count:], self._starts[count:]
+
+    def too_many(self, offset: int) -> Abandoned:
+        where = Label(Span(self.source, offset, offset + 1))
+        message = "there are too many syntax errors to read past this point"
+        self.found.append(Diagnostic(Code.SYNTAX_ERROR, message, where, "fix those above first"))
+        return Abandoned()
+
+    def past_limit(self, name: str, what: str, offset: int) -> Abandoned:
+        error = self.limits.exceeded(name, what)
+        where = Label(Span(self.source, offset, offset + 1))
+        self.found.append(Diagnostic(error.code, error.message, where, error.help))
+        return Abandoned()
+
+    def in_order(self) -> list[Diagnostic]:
+        """By place, but with the reason for abandoning the file last."""
+        ordered = sorted(zip(self._starts, self.found, strict=False), key=lambda pair: pair[0])
+        return [diagnostic for _, diagnostic in ordered] + self.found[len(ordered) :]
