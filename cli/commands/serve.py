@@ -25,6 +25,7 @@ def main(args: Namespace) -> int:
     from luma.cli.server.hosting import command_line_host
     from luma.cli.server.server import MAX_BODY, MAX_RUNS, serve_until_signalled
     from luma.vm.runtime import new_event_loop
+    from luma.vm.tools.lifeline import tie_descendants
 
     if not Path(args.root).is_dir():
         raise LumaError(Code.USAGE, f"--root {args.root} is not a folder")
@@ -34,6 +35,7 @@ def main(args: Namespace) -> int:
         raise LumaError(Code.USAGE, "--max-runs must be at least 1")
     host = command_line_host(args.root, args.state_dir, parse_quantity("timeout", args.timeout))
     max_body = int(parse_quantity("max-bytes", args.max_bytes or MAX_BODY))
+    tie_descendants()
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(
             serve_until_signalled(

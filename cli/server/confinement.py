@@ -47,21 +47,27 @@ _TOOL_KEYS = {
 }
 _SPELLINGS = {Op.ENV: "`getEnv`", Op.QUERY: "a query", Op.COMMAND: "a command"}
 _TOOL_HELP = 'name one of the host\'s verbs instead, as in { function: "a-text.Slug" }'
-_NOT_OFFERED = {"model": "none", "base_url": "http://unoffered.invalid", "capabilities": []}
-"""A `Default` that the gate refuses keeps an `ask` from falling back on the embedded model."""
+_NOT_OFFERED = Declaration(
+    "model",
+    "Default",
+    Place(NAME, 1, 1),
+    {"model": "none", "base_url": "http://127.0.0.1:0", "capabilities": ["json_schema"]},
+)
+"""The gate refuses it before any request. It keeps an `ask` from falling back on a local model."""
 
 
 def compile_confined(source: str, models: dict[str, dict[str, Any]]) -> Program:
-    offered = {"Default": _NOT_OFFERED, **models}
-    above = "; ".join(_declare(name, settings) for name, settings in offered.items())
+    above = "; ".join(_declare(name, settings) for name, settings in models.items())
     text = above + "\n" + source.removeprefix("\ufeff")
-    program = compile_text(text, name=NAME, imports=False, limits=LIMITS)
+    program = compile_text(text, NAME, imports=False, limits=LIMITS)
     if refused := list(dict.fromkeys(_refusals(program, list(models)))):
         raise CompileError(refused)
     declarations = [
-        replace(entry, fixed=offered[entry.name]) if entry.kind == "model" else entry
+        replace(entry, fixed=models[entry.name]) if entry.kind == "model" else entry
         for entry in program.bytecode.declarations
     ]
+    if "Default" not in models:
+        declarations.append(_NOT_OFFERED)
     return Program(replace(program.bytecode, declarations=declarations), None, program.warnings)
 
 

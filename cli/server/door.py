@@ -41,7 +41,9 @@ class Door:
     def __init__(self, host: Host, *, local: bool, max_body: int, max_runs: int) -> None:
         self._host, self._local, self._max_body, self._max_runs = host, local, max_body, max_runs
         self._running: Counter[str] = Counter()
+        self._tasks: dict[int, asyncio.Task[Any] | None] = {}
         self._logged = ""
+        self.evicting = False
 
     def check_host(self) -> bool:
         """Whether the host has callers. What is wrong with its file goes to the log alone."""
@@ -101,15 +103,25 @@ class Door:
 
     def enter(self, visit: Visit) -> None:
         """Take a place for a run. Where there are other callers, one may fill only half."""
-        name, running = visit.caller.name, self._running
+        name = visit.caller.name
         shared = name and len(self._host.file().callers) > 1
-        if running.total() >= self._max_runs or (shared and 2 * running[name] >= self._max_runs):
+        if len(self._tasks) >= self._max_runs or (
+            shared and 2 * self._running[name] >= self._max_runs
+        ):
             message = "too many runs are under way; try again shortly"
             raise Refusal(429, Code.LIMIT_EXCEEDED, message, {"Retry-After": "1"})
-        running[name] += 1
+        self._running[name] += 1
+        self._tasks[id(visit)] = asyncio.current_task()
 
     def leave(self, visit: Visit) -> None:
         self._running[visit.caller.name] -= 1
+        del self._tasks[id(visit)]
+
+    def evict(self) -> None:
+        """Cancel the runs under way."""
+        self.evicting = True
+        for task in filter(None, self._tasks.values()):
+            task.cancel()
 
     async def _rest(self, request: web.BaseRequest, start: bytes) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:

@@ -42,6 +42,14 @@ class Answer(Struct, tag=True):
     help: str = ""
 
 
+class Asked(Struct, tag=True):
+    """How a request to a model went."""
+
+    model: str
+    ok: bool
+    ms: float
+
+
 class Done(Struct, tag=True):
     result: Raw
     error: Failure | None
@@ -49,4 +57,4 @@ class Done(Struct, tag=True):
 
 
 from_server = msgspec.json.Decoder(Job | Answer).decode
-from_worker = msgspec.json.Decoder(Printed | Question | Done).decode
+from_worker = msgspec.json.Decoder(Printed | Question | Asked | Done).decode

@@ -1,5 +1,6 @@
 """What each path answers. Every answer but the playground's files is JSON."""
 
+import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
@@ -84,12 +85,16 @@ class Routes:
             if method != request.method and (method, request.method) != ("GET", "HEAD"):
                 raise Refusal(405, Code.USAGE, f"this path takes {method}", {"Allow": method})
             return await handler(request)
-        except Refusal as refusal:
-            return _json({"ok": False, "error": refusal.failure}, refusal.status, refusal.headers)
+        except Refusal as error:
+            refusal = error
+        except asyncio.CancelledError:
+            if not self._door.evicting:
+                raise
+            refusal = Refusal(503, Code.TERMINATED, "the server stopped before this run ended")
         except Exception:
             traceback.print_exc()
-            error = {"code": Code.RUNTIME_ERROR, "message": "the server failed; its log says how"}
-            return _json({"ok": False, "error": error}, 500)
+            refusal = Refusal(500, Code.RUNTIME_ERROR, "the server failed; its log says how")
+        return _json({"ok": False, "error": refusal.failure}, refusal.status, refusal.headers)
 
     async def script(self, request: web.BaseRequest) -> web.Response:
         visit = self._door.identify(request)

@@ -33,6 +33,7 @@ class LmaScripts:
 
     async def run(self, script: Script, visit: Visit, *, check_only: bool) -> Report:
         report, text, host = Report(trace=visit.trace), script.source, visit.host
+        visit.patient = False
         try:
             if len(text) <= _SMALL:
                 program = self._small(text)
@@ -47,7 +48,9 @@ class LmaScripts:
                     on_print=report.output.append,
                     host=visit,
                 )
-                report.result = (await Run(self._runtime, program, options).execute()).value
+                run = Run(self._runtime, program, options)
+                run.root = host.root  # Resolving it again would be a tenth of a request's time.
+                report.result = (await run.execute()).value
         except LumaError as error:
             report.fail(error, _NAME)
         return report

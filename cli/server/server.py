@@ -20,7 +20,8 @@ from luma.vm.runtime import Runtime
 
 MAX_BODY = 4 * BYTES["MB"]
 MAX_RUNS = 256
-GRACE_SECONDS = 10.0
+GRACE_SECONDS = 5.0
+"""How long a stopping server lets the runs under way go on."""
 
 
 @asynccontextmanager
@@ -43,8 +44,7 @@ async def serving(
     async with Runtime() as runtime:
         door = Door(host, local=local, max_body=max_body, max_runs=max_runs)
         server = web.Server(Routes(runtime, host, door).handle, access_log=None)
-        # aiohttp waits this long for a request to end, then as long again before it cancels it.
-        runner = web.ServerRunner(server, shutdown_timeout=GRACE_SECONDS / 2)
+        runner = web.ServerRunner(server, shutdown_timeout=GRACE_SECONDS + 1)
         await runner.setup()
         try:
             try:
@@ -56,7 +56,9 @@ async def serving(
                 raise LumaError(Code.USAGE, message, help="try another --port or --host") from None
             yield f"http://{f'[{address}]' if ':' in address else address}:{runner.addresses[0][1]}"
         finally:
+            patience = asyncio.get_running_loop().call_later(GRACE_SECONDS, door.evict)
             await runner.cleanup()
+            patience.cancel()
 
 
 async def serve_until_signalled(

@@ -24,9 +24,11 @@ from luma.core.limits import BYTES
 from luma.core.values import encode
 from luma.vm.execution import Run
 from luma.vm.fiber import Fiber, Layer
-from luma.vm.options import Options
+from luma.vm.opcodes import Op
+from luma.vm.options import Hooks, Options
 from luma.vm.program import Program
 from luma.vm.runtime import Runtime, new_event_loop
+from luma.vm.telemetry.events import Event
 from luma.vm.tools.contract import reachable_tools
 
 MEMORY = BYTES["GB"]
@@ -93,6 +95,7 @@ class _Worker:
                 limit=LIMITS,
                 environment={},
                 on_print=self._print,
+                hooks=Hooks(on_event=self._watch if Op.ASK in program.ops else None),
                 host=self,
             )
             async with Runtime() as runtime:
@@ -116,6 +119,10 @@ class _Worker:
         if error := answer.error:
             raise LumaError(Code[error.code], error.message, help=answer.help, fatal=kind == "ask")
         return answer.value
+
+    def _watch(self, event: Event) -> None:
+        if event.type == "llm" and not event.metadata.get("cache_hit"):
+            self._send(jobs.Asked(event.name, event.ok, round(event.duration_ms, 2)))
 
     def _print(self, line: str) -> None:
         self._lines, self._characters = self._lines + 1, self._characters + len(line)

@@ -135,6 +135,8 @@ class Workers:
                     return message
                 if isinstance(message, jobs.Printed):
                     report.output.append(message.line)
+                elif isinstance(message, jobs.Asked):
+                    _complete(message, gate)
                 else:
                     answering.add(task := asyncio.create_task(_answer(message, job, gate, process)))
                     task.add_done_callback(answering.discard)
@@ -209,4 +211,13 @@ async def _admit(model: str, job: jobs.Job, gate: Gate) -> None:
             else "add [models.Default] to luma.toml"
         )
         raise LumaError(Code.CAPABILITY_MISSING, "this host offers you no default model", help=help)
-    (await gate.admit(f"{MODELS}:{model}")).ok = True
+    gate.refresh()
+    await gate.admit(f"{MODELS}:{model}")
+
+
+def _complete(asked: jobs.Asked, gate: Gate) -> None:
+    """Fill in the trace's oldest open line for that model."""
+    for call in gate.trace:
+        if call.ref == f"{MODELS}:{asked.model}" and not call.ms:
+            call.ok, call.ms = asked.ok, max(asked.ms, 0.01)
+            return

@@ -67,9 +67,10 @@ class _Emitter:
         self.tool_indices: dict[str, int] = {}
         self.bodies: list[Function] = []
         self.locals: dict[str, int] = {}
+        self.bound: set[str] = set()
+        """The variables that are set on every path to here."""
         self.required: dict[tuple[str, ...], int] = {}
-        self.certain = True
-        """Whether the statement at hand is sure to be reached."""
+        self.guarded = self.may_have_returned = False
         self.place = Place(source.name, 1, 1)
 
     def main(self, statements: list[n.Statement]) -> Function:
@@ -151,9 +152,8 @@ class _Emitter:
         self.assign(use.target)
 
     def when(self, when: n.When) -> None:
-        certain = self.certain
         self.condition(when.conditions[0])
-        self.certain = False
+        self.guarded = True
         for condition in when.conditions[1:]:
             self.emit(Op.IF)
             self.condition(condition)
@@ -170,7 +170,8 @@ class _Emitter:
         self.emit(Op.IF)
         self.code += guarded
         self.emit(Op.END)
-        self.certain = certain and not isinstance(when.then, n.Return)
+        self.guarded = False
+        self.may_have_returned |= isinstance(when.then, n.Return)
 
     def condition(self, condition: n.Condition) -> None:
         left, right = condition.left, condition.right
@@ -189,6 +190,10 @@ class _Emitter:
     def value(self, value: n.Value) -> None:
         if not value.paths:
             return self.constant(value.template[1])
+        form, steps = value.template
+        if form == "slot" and len(steps) == 1 and steps[0] in self.bound:
+            self.emit(Op.LOAD, self.locals[steps[0]])
+            return self.emit(Op.FIELD, self.add_constant(steps[0]))
         self.constant(value.template)
         self.scope(value.paths)
         self.go(value.paths[0].at if len(value.paths) == 1 else value.at)
@@ -200,7 +205,7 @@ class _Emitter:
         for path in paths:
             if local := self.locals.get(path.steps[0]):
                 read[local] = None
-            elif required and self.certain:
+            elif required and not self.guarded and not self.may_have_returned:
                 self.required.setdefault(tuple(path.steps), path.at)
         self.emit(Op.LOAD, _INPUTS)
         for local in read:
@@ -212,6 +217,8 @@ class _Emitter:
         if name is None:
             return self.emit(Op.POP)
         local = self.locals.setdefault(name, len(self.locals) + 1)
+        if not self.guarded:
+            self.bound.add(name)
         self.emit(Op.STORE, local)
         self.constant(name)
         self.emit(Op.LOAD, local)

@@ -119,8 +119,9 @@ def test_a_script_sees_what_its_own_call_installed(install):
 
 def test_what_is_broken_hides_nothing_else(install, monkeypatch):
     monkeypatch.setattr(catalog, "LISTING_SECONDS", 2)
+    install.run("USE kit.Echo")
     install.write("bad.py", "def (")
-    install.write("slow.py", "import time\ntime.sleep(4)")
+    install.write("slow.py", "import time\ntime.sleep(60)")
     modules = {
         "kit": "kit.py",
         "bad": "bad.py",
@@ -132,7 +133,13 @@ def test_what_is_broken_hides_nothing_else(install, monkeypatch):
     install.write("luma.toml", f'[tools]\n{table}[mcp.dead]\ncommand = ["./no-such-server"]')
     lines = install.shows("DISCOVER capitals")
     assert refs(lines)[0] == "kit.Upper"
-    assert [line.split()[1] for line in lines[2:]] == "bad.* gone.* slow.* odd.* mcp:dead.*".split()
+    assert [line.split()[1] for line in lines[2:]] == [
+        "bad.*",
+        "gone.*",
+        "slow.*",
+        "odd.*",
+        "mcp:dead.*",
+    ]
     install.fails("USE bad.F", "TOOL_FAILED", "SyntaxError")
     install.write("bad.py", "def F(): return 1")
     assert install.run("USE bad.F -> r\nRETURN r") == 1
@@ -238,7 +245,7 @@ def test_the_python_api_needs_no_host(install):
 )
 def test_a_faulty_host_file_is_refused_whole(install, content, mention):
     install.write("luma.toml", content)
-    install.fails("RETURN 1", "CONFIG_INVALID", mention)
+    install.fails("PLANES", "CONFIG_INVALID", mention)
 
 
 def test_a_host_file_as_windows_saves_it(install):

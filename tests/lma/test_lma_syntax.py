@@ -82,12 +82,9 @@ def test_use_and_each_are_the_opcodes_that_luma_has():
     assert {Op.TOOL, Op.PARALLEL_OVER} <= program_of("EACH x IN xs USE a.b").ops
 
 
-PIECES = [
-    *("PLANES DISCOVER DESCRIBE USE EACH IN SET WHEN THEN PRINT TRACE USING RETURN".split()),
-    *('a b a.b cap:x.y * -> = == < , : { } [ ] {{ }} {{a}} " "t" "{{b.0}}" 1 null # \\ é'.split()),
-    "\n",
-    "\n",
-]
+WORDS = """PLANES DISCOVER DESCRIBE USE EACH IN SET WHEN THEN PRINT TRACE USING RETURN
+    a b a.b cap:x.y * -> = == < , : { } [ ] {{ }} {{a}} " "t" "{{b.0}}" 1 null # \\ é"""
+PIECES = [*WORDS.split(), "\n", "\n"]
 STATEMENTS = st.sampled_from(
     ["SET a = 1", "SET b = [{{a}}]", "USE x.y -> a", "EACH a IN b USE x.y {{a}} -> c", "RETURN c"]
 )

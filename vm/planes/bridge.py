@@ -14,6 +14,7 @@ from luma.vm.fiber import Fiber, Layer
 from luma.vm.planes.gate import Gate
 from luma.vm.planes.host import Host, Visit
 from luma.vm.planes.listing import search
+from luma.vm.tools.lifeline import tie_descendants
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
@@ -27,10 +28,10 @@ _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
 class Bridge:
     def __init__(self, run: "Run") -> None:
         self._run = run
-        state_dir = run.state_dir if run.options.state_dir else None
-        self._gate = gate = Gate(run.runtime, _visit(run), run.environment, state_dir)
-        run.limit_time(gate.host.seconds)
-        gate.deadline = run.deadline or gate.deadline
+        visit, state_dir = _visit(run), run.state_dir if run.options.state_dir else None
+        self._gate = Gate(run.runtime, visit, run.environment, state_dir)
+        self._patient = visit.patient
+        run.limit_time(visit.host.seconds)
         self._room = run.limits.value_bytes
         self._turn_ends = monotonic() + _TURN_SECONDS
 
@@ -38,22 +39,24 @@ class Bridge:
         if self._run.offline and type(self._run.layer) is Layer:
             message = "an lma script cannot be planned or replayed: its tools would really run"
             raise LumaError(Code.USAGE, message)
-        self._gate.host.file()
+        if not self._run.embedded:
+            tie_descendants()
 
     async def call(self, fiber: Fiber, declaration: Declaration, arguments: Any) -> Any:
         gate, ref = self._gate, declaration.name
         check_arguments(arguments)
         with fiber.span("tool", ref) as span:
-
-            async def really() -> Any:
-                target = await gate.find(ref)
-                span.note(provider=target.verb.provider)
-                return await gate.call(target, arguments)
-
+            target = await gate.find(ref)
             if span:
-                span.note(attempt=1, cache_hit=False, replayed=False, price=gate.price(ref))
+                span.note(attempt=1, cache_hit=False, replayed=False)
+                span.note(provider=target.verb.provider, price=gate.price(ref))
                 span.content(arguments=arguments)
-            result = await fiber.perform(Action("tool", ref, Access.WRITE, arguments, really))
+            access, timeout = Access.READ, None
+            if self._patient:
+                # A stopped run waits for a write, so the call needs a time-out of its own.
+                access, timeout = Access.WRITE, (self._run.deadline or 0) - monotonic() + 0.01
+            call = partial(gate.call, target, arguments, timeout)
+            result = await fiber.perform(Action("tool", ref, access, arguments, call))
             span.content(result=result)
         return result
 

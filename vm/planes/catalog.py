@@ -39,7 +39,7 @@ Listed = Listing | LumaError
 class Catalog:
     def __init__(self, runtime: "Runtime", host: Host) -> None:
         self.runtime, self.host, self.runners = runtime, host, Runners.of(runtime, host.root)
-        self._file: HostFile | None = None
+        self.file = HostFile(b"", host.planes)
         self._groups: dict[str, Group] = {}
         self._entries: dict[str, object] = {}
         self._added = {name: Added(self, name, plane) for name, plane in host.added.items()}
@@ -54,10 +54,9 @@ class Catalog:
         catalog: Catalog = runtime.shared(host, partial(Catalog, runtime, host))
         return catalog
 
-    def file(self) -> HostFile:
-        if (file := self.host.file()) is not self._file:
+    def refresh(self) -> None:
+        if (file := self.host.file()) is not self.file:
             self._regroup(file)
-        return file
 
     def patterns(self) -> list[str]:
         return list(self._groups)
@@ -67,7 +66,7 @@ class Catalog:
         return self._groups.get(ref) or self._groups.get(ref.partition(".")[0] + ".*")
 
     async def find(self, ref: str, holder: Holder) -> Target | None:
-        """Call `file()` first. What `luma.toml` names hides an added verb of the same name."""
+        """Call `refresh` first. What `luma.toml` names hides an added verb of the same name."""
         if (group := self.group(ref)) and (target := await group.find(ref, holder)):
             return target
         added = self._added.get(ref.partition(":")[0])
@@ -75,7 +74,7 @@ class Catalog:
 
     async def listings(self, scope: Scope, holder: Holder) -> dict[Group, Listed]:
         """Each group that the scope touches, with its verbs or with what is wrong with it."""
-        self.file()
+        self.refresh()
         groups = [*self._groups.values(), *self._added.values()]
         groups = groups if scope.whole else [g for g in groups if scope.touches(g.pattern)]
         found: dict[Group, Listed] = {}
@@ -166,7 +165,7 @@ class Catalog:
             (Capability, fulfilling),
         ]
         old, old_entries = self._groups, self._entries
-        self._file, self._groups, self._entries = file, {}, {}
+        self.file, self._groups, self._entries = file, {}, {}
         for kind, table in kinds:
             for name, entry in table.items():
                 group = kind(self, name, entry)

@@ -1,7 +1,8 @@
 """The one way to a host's verbs: scope, then the call budget, then the meter, then the tool."""
 
-from collections.abc import Awaitable
+import asyncio
 from functools import partial
+from inspect import isawaitable
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -73,8 +74,12 @@ class Gate:
                 survey.planes[group.plane].append(listed)
         return survey
 
+    def refresh(self) -> None:
+        self._catalog.refresh()
+
     def price(self, ref: str) -> float:
-        return self._catalog.file().price(qualified(ref))
+        """As of the last `refresh`, `find` or `survey`."""
+        return self._catalog.file.price(qualified(ref))
 
     def credits_left(self) -> float | None:
         if self.caller.credits is None or self.host.meter:
@@ -82,7 +87,7 @@ class Gate:
         return self._stored_meter().left(self.caller.name, self.caller.credits)
 
     async def find(self, ref: str) -> Target:
-        self._catalog.file()
+        self._catalog.refresh()
         full = qualified(ref)
         if self.scope.allows(full) and (target := await self._catalog.find(full, self)):
             return target
@@ -106,7 +111,7 @@ class Gate:
         price, meter = self.price(ref), self.host.meter
         if meter or price:
             allowed = (meter or self._stored_meter().charge)(self.caller, f"tool:{ref}", price)
-            if not (await allowed if isinstance(allowed, Awaitable) else allowed):
+            if not (await allowed if isawaitable(allowed) else allowed):
                 message = f"the meter refused `{ref}`"
                 if (left := self.credits_left()) is not None:
                     message += (
@@ -117,16 +122,20 @@ class Gate:
         return call
 
     async def use(self, ref: str, arguments: dict[str, Any]) -> Any:
-        return await self.call(await self.find(ref), arguments)
+        """Find and call a verb, where no run keeps the time."""
+        try:
+            async with asyncio.timeout(self.deadline - monotonic()):
+                return await self.call(await self.find(ref), arguments, None)
+        except TimeoutError:
+            message = f"`{ref}` gave no answer within the {self.host.seconds:g} s allowed"
+            raise LumaError(Code.TIMEOUT, message) from None
 
-    async def call(self, target: Target, arguments: dict[str, Any]) -> Any:
+    async def call(self, target: Target, arguments: dict[str, Any], timeout: float | None) -> Any:
         verb = target.verb
         call = await self.admit(verb.shown)
         call.provider, started = verb.provider, monotonic()
         try:
-            # The run's own time-out comes first, and this one then ends the wait for the tool.
-            seconds = max(0, self.deadline - started) + 0.01
-            result = await target.runner.call(verb.function.name, arguments, target.ctx, seconds)
+            result = await target.runner.call(verb.function.name, arguments, target.ctx, timeout)
             call.ok = True
         finally:
             call.ms = round((monotonic() - started) * 1000, 2)

@@ -3,7 +3,9 @@
 None of them remembers a verb past a change. Each asks its runner to look again on every use.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -82,17 +84,17 @@ class _Many(Group):
         self._listed: Mapping[str, Function] = {}
         self._listing = _EMPTY
 
-    def runner(self, holder: Holder) -> Functions:
+    async def runner(self, holder: Holder) -> Functions:
         raise NotImplementedError
 
     async def find(self, ref: str, holder: Holder) -> Target | None:
-        runner = self.runner(holder)
+        runner = await self.runner(holder)
         runner.refresh()
         function = (await runner.functions()).get(ref[len(self.prefix) :])
         return Target(Verb(ref, function), runner) if function else None
 
     async def listing(self, holder: Holder) -> Listing:
-        runner = self.runner(holder)
+        runner = await self.runner(holder)
         runner.refresh()
         if (functions := await runner.functions()) is not self._listed:
             verbs = [Verb(self.prefix + name, function) for name, function in functions.items()]
@@ -105,7 +107,7 @@ class System(_Many):
         super().__init__(catalog, f"tool:{name}.")
         self._module = module
 
-    def runner(self, holder: Holder) -> Functions:
+    async def runner(self, holder: Holder) -> Functions:
         return self.catalog.module(self._module)
 
 
@@ -121,7 +123,9 @@ class Server(_Many):
         self._settings: McpSettings | None = None
         self._scripts: list[Watched] = []
 
-    def runner(self, holder: Holder) -> Functions:
+    async def runner(self, holder: Holder) -> Functions:
+        if self._running is None:  # The MCP library takes a second to import.
+            await asyncio.to_thread(import_module, "luma.vm.tools.servers")
         from luma.vm.tools.servers import McpServer
 
         entry, root, secret = self._entry, self.catalog.host.root, holder.environment.require

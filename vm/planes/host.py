@@ -58,6 +58,8 @@ class Visit(Struct):
     caller: Caller
     scope: Scope
     trace: list[Call] = []
+    patient: bool = True
+    """Whether a cancelled run lets its calls end. A server cancels only when it cannot wait."""
 
 
 class Variables(Mapping[str, str]):

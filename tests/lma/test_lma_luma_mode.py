@@ -1,0 +1,152 @@
+"""Luma source sent to the server."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from luma.cli.server.confinement import compile_confined
+from luma.core.errors import CompileError
+from tests.support.hosting import served
+from tests.support.project import wait_until
+
+CALLERS = """
+    [callers.ann]
+    token_env = "ANN"
+    scope = ["kit.Echo", "model:Small"]
+    credits = 3
+
+    [callers.bob]
+    token_env = "BOB"
+    scope = ["kit.*"]
+
+    [prices]
+    "tool:kit.Echo" = 1
+    "tool:model:*" = 1
+"""
+ECHO = "tool Echo(n: int) -> {n: int} {}\n"
+
+
+@pytest.fixture
+def callers(install):
+    install.configure(CALLERS)
+    install.write(".env", "ANN=ann\nBOB=bob\nMODEL_KEY=sk-the-hosts-key")
+
+
+def code(answer):
+    assert answer[0] == 422, answer
+    return answer[1]["error"]["code"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'import "./kit.luma"',
+        'io.readText("luma.toml")',
+        'io.writeText("a", "b")',
+        'io.exists(".env")',
+        'schema R { a: int }\nparallel over r in io.readCsv("a.csv", R) { r.a }',
+        'http.get("http://127.0.0.1:1")',
+        'state.get("a", 1)',
+        'key = getEnv("HOME")',
+        'tool t() -> json { module: "./kit.py", function: "Echo" }',
+        'tool t() -> json { credential: "PAID_KEY" }',
+        'mcp S { command: ["true"] }',
+        'datasource D { url: "sqlite:///a.db" }',
+        'model M { model: "m", base_url: "http://127.0.0.1:1" }',
+        'model Default { model: "m", base_url: "http://127.0.0.1:1" }',
+        'agent A { role: getEnv("HOME") }',
+        'fn f() -> string { io.readText("a") }\nagent A { fn m() -> string { f() } }\nA().m()',
+    ],
+)
+def test_source_cannot_name_anything_outside(source):
+    with pytest.raises(CompileError) as caught:
+        compile_confined(source, {})
+    assert caught.value.code in (
+        "EFFECT_VIOLATION",
+        "IMPORT_ERROR",
+        "SECRET_LEAK",
+        "CONFIG_INVALID",
+    )
+
+
+def test_a_program_runs_and_its_mistakes_have_their_own_lines(client):
+    status, reply = client.run('input n: int\nprint("got {n}")\n{twice: 2 * n}', "luma", {"n": 4})
+    assert (status, reply["result"], reply["output"]) == (200, {"twice": 8}, ["got 4"])
+    for source, expected in [
+        ("x = 1\nreturn  y + x", ("UNKNOWN_NAME", 2, 9)),
+        ('return io.readText("luma.toml")', ("EFFECT_VIOLATION", 1, 8)),
+        ('x = 1\n\nfail "no {x}"', ("FAILED", 3, 1)),
+    ]:
+        found = client.run(source, "luma")[1]["diagnostics"][0]
+        assert (found["code"], found["line"], found["column"]) == expected
+    assert code(client.run("input n: int\nn", "luma", {"n": "4"})) == "INPUT_INVALID"
+
+
+def test_tools_pass_the_same_gate_and_meter(callers, client, install):
+    status, reply = client.run(ECHO + "tool Echo({n: 1})", "luma", token="ann")
+    assert (status, reply["result"], reply["trace"][0]["metered"]) == (200, {"n": 1}, True)
+    upper = 'tool up(text: string) -> string { function: "kit.Upper" }\ntool up({text: "a"})'
+    assert code(client.run(upper, "luma", token="ann")) == "TOOL_NOT_FOUND"
+    assert client.run(upper, "luma", token="bob")[1]["result"] == "A"
+    endless = ECHO + "for n in range(99) { try { tool Echo({n}) } catch e { print(e) } }"
+    assert code(client.run(endless, "luma", token="ann")) == "BUDGET_EXCEEDED"
+    assert install.calls == 3
+    assert code(client.run(endless, "luma", token="bob")) == "BUDGET_EXCEEDED"
+    assert install.calls == 53
+    failing = "tool Fail() -> int {}\ntry { tool Fail({}) } catch e { e.message }"
+    assert client.run(failing, "luma", token="bob")[1]["result"].endswith("the fuse blew")
+
+
+def test_models_are_the_hosts_and_are_metered(callers, client, install, gateway):
+    model = f'[models.Small]\nmodel = "m"\nbase_url = "{gateway.url}"\napi_key_env = "MODEL_KEY"'
+    install.configure(CALLERS + model)
+    gateway.script("hello")
+    source = 'agent A { model: Small\n fn go() -> string { ask "Hi" -> string } }\n'
+    status, reply = client.run(source + "A().go()", "luma", token="ann")
+    assert (status, reply["result"]) == (200, "hello")
+    assert [(c["ref"], c["ok"], c["metered"]) for c in reply["trace"]] == [
+        ("model:Small", True, True)
+    ]
+    assert reply["trace"][0]["ms"] > 0
+    assert "sk-the-hosts-key" not in json.dumps(
+        client.run(source + "agent.describe(A)", "luma", token="ann")
+    )
+    assert code(client.run(source + "A().go()", "luma", token="bob")) == "UNKNOWN_NAME"
+    assert code(client.run('ask "Hi" -> string', "luma", token="ann")) == "CAPABILITY_MISSING"
+    many = source + "parallel over n in range(9) { A().go() }"
+    assert code(client.run(many, "luma", token="ann")) == "BUDGET_EXCEEDED"
+    assert len(gateway.requests) == 3
+
+
+def test_the_environments_model_is_for_the_owner_alone(client, install, gateway):
+    install.write(".env", f"LUMA_BASE_URL={gateway.url}\nLUMA_MODEL=m\nLUMA_API_KEY=key\nANN=ann")
+    gateway.script("hello")
+    assert client.run('ask "Hi" -> string', "luma")[1]["result"] == "hello"
+    install.configure('[callers.ann]\ntoken_env = "ANN"')
+    assert code(client.run('ask "Hi" -> string', "luma", token="ann")) == "CAPABILITY_MISSING"
+    assert len(gateway.requests) == 1
+
+
+def test_an_endless_program_stalls_nobody_and_is_stopped(install):
+    install.host.seconds = 8
+    endless = ECHO + "tool Echo({n: 1})\nn = 1\nwhile n > 0 { n = n % 7 + 1 }"
+    with served(install.host) as client, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(client.run, endless, "luma")
+        wait_until(lambda: install.calls)
+        assert client.run("RETURN 1")[1]["result"] == 1
+        assert not running.done()
+        assert code(running.result()) == "TIMEOUT"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'text = "x"\nfor i in range(23) { text = text + text }\nmap(range(9999), i => "{text}{i}")',
+        'for i in range(999999) { print("again") }',
+    ],
+    ids=["memory", "output"],
+)
+def test_a_greedy_program_harms_only_itself(client, source):
+    assert code(client.run(source, "luma")) == "LIMIT_EXCEEDED"
+    assert client.run("1 + 1", "luma")[1]["result"] == 2
