@@ -248,8 +248,8 @@ def test_an_unchanged_module_keeps_its_state(bench):
 
 
 def test_modules_may_be_named_like_others_and_import_their_siblings(bench):
-    text = "import json, helpers, shared.units\ndef f(): return json.dumps([helpers.N, shared.units.N])"
-    bench.write("shared/units.py", "N = 0")
+    text = "import json, helpers, lib.units\ndef f(): return json.dumps([helpers.N, lib.units.N])"
+    bench.write("lib/units.py", "N = 0")
     for number, folder in enumerate("ab"):
         bench.write(f"{folder}/helpers.py", f"N = {number}")
         assert bench.call(bench.module(f"{folder}/json.py", text), "f") == f"[{number}, 0]"

@@ -8,10 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from luma.core.codes import Code
-from luma.core.effects import Access, Effect
+from luma.core.effects import Effect
 from luma.core.errors import LumaError
 from luma.core.sensitive import masked, without_sensitive
 from luma.core.types import Type
+from luma.core.values import preview
 from luma.vm.fiber import Fiber
 from luma.vm.tools.contract import Contract
 from luma.vm.tools.runner import Context, Unconfirmed, Unreadable
@@ -65,6 +66,10 @@ class ToolCall(Effect):
     def mocked(self, value: Any) -> Any:
         return self._accepted(value)
 
+    def detail(self) -> str:
+        run, parameters = self.contract.run, self.contract.declaration.parameters
+        return preview(run.redact(masked(self.request, parameters, run.schemas)), 200)
+
     async def _plainly(self) -> Any:
         """`_fully`, for a bound tool that has no policy and that nobody watches."""
         contract = self.contract
@@ -105,7 +110,7 @@ class ToolCall(Effect):
             elif earlier.result is not None:
                 self._reused(replayed=True)
                 return self._accepted(msgspec.json.decode(earlier.result))
-            elif self.access is Access.WRITE and not run.options.redo:
+            elif contract.writes_once and not run.options.redo:
                 message = f"an earlier call of `{self.name}` with this key was never confirmed"
                 raise self._traced(Unconfirmed(Code.TOOL_FAILED, message))
             self._may_have_run = earlier is not None
@@ -140,7 +145,7 @@ class ToolCall(Effect):
     async def _guarded(self, ctx: Context) -> tuple[Any, Any]:
         if (breaker := self.contract.breaker) is None:
             return await self._retried(ctx)
-        if self.access is not Access.WRITE:  # Such a write was admitted before its effect began.
+        if not self.contract.writes_once:  # Such a write was admitted before its effect began.
             try:
                 await breaker.admit()
             except LumaError as error:
@@ -155,7 +160,7 @@ class ToolCall(Effect):
 
     async def _retried(self, ctx: Context) -> tuple[Any, Any]:
         contract, settings = self.contract, self.contract.settings
-        retries = 0 if self.access is Access.WRITE else settings.retry
+        retries = 0 if contract.writes_once else settings.retry
         wait = settings.backoff
         for attempt in range(1, retries + 1):
             try:
@@ -214,7 +219,8 @@ class ToolCall(Effect):
         )
 
     def _accepted(self, result: Any) -> Any:
-        return self.contract.result.accept(result, f"the result of tool `{self.name}`")
+        subject = f"the result of tool `{self.name}`"
+        return self.contract.result.accept(result, subject, self.fiber.place)
 
     def _failed(self, error: LumaError) -> Spoiled:
         contract = self.contract
@@ -224,7 +230,7 @@ class ToolCall(Effect):
             error.message = f"tool {error.message}"
         if error.code is Code.TIMEOUT and isinstance(error, Unconfirmed):
             error.help = "if it needs longer, raise its `timeout`"
-        if self.access is not Access.WRITE:
+        if not contract.writes_once:
             raise error
         if _ran_well(error):
             return Spoiled(error)

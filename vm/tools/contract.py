@@ -62,17 +62,20 @@ class Contract:
         self._refreshed = refreshed
         self.settings = settings = run.settings(declaration, ToolSettings)
         self.access = access_of(declaration)
+        self.writes_once = self.access is Access.WRITE
         self.function = settings.function or self.name
         self.result_type = declaration.result or JSON
-        self.arguments = run.validator(declaration.parameters)
         self.result = run.validator(self.result_type)
-        self.quick_arguments, self.quick_result = self.arguments.quick, self.result.quick
+        self.quick_arguments, self.quick_result = (
+            run.validator(declaration.parameters).quick,
+            self.result.quick,
+        )
         self.breaker: Breaker | None = None
         if limits := settings.circuit_breaker:
             key = "circuit", run.root, self.name, settings.module, settings.mcp, limits
             self.breaker = run.runtime.shared(key, partial(Breaker, self.name, limits))
-        self.stores = settings.idempotency_key is not None or settings.cache is not False
-        self.is_simple = not (self.stores or self.breaker or settings.retry)
+        stores = settings.idempotency_key is not None or settings.cache is not False
+        self.is_simple = not (stores or self.breaker or settings.retry)
 
         # Set by `bind`.
         self.invoke: Invoke | None = None

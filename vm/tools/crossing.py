@@ -38,13 +38,15 @@ def as_json(value: Any, room: int = DEFAULT_LIMITS.nesting) -> Any:
     kind = type(value)
     if kind is dict:
         return _object(value, room)
-    if kind in _ALWAYS_JSON:
+    if kind is list:
+        return _array(value, room)
+    if kind in _ALWAYS_JSON or (kind is str and value.isascii()):
         return value
     if isinstance(value, Enum):
         return as_json(value.value, room)
     if isinstance(value, str):
         try:
-            return value if kind is str and value.isascii() else value.encode().decode()
+            return value.encode().decode()
         except UnicodeEncodeError:
             raise NotJson("text with a lone surrogate") from None
     if isinstance(value, float):
@@ -69,9 +71,16 @@ def _object(value: Mapping[Any, Any], room: int) -> dict[str, Any]:
             if not isinstance(key, str):
                 raise NotJson(f"a key of type {type(key).__name__}")
             key = as_json(key)
+        kind = type(item)
+        if (
+            (kind is str and item.isascii())
+            or kind in _ALWAYS_JSON
+            or (kind is float and item - item == 0)
+        ):
+            copy[key] = item
+            continue
         try:
-            plain = item.isascii() if type(item) is str else type(item) in _ALWAYS_JSON
-            copy[key] = item if plain else as_json(item, room - 1)
+            copy[key] = as_json(item, room - 1)
         except NotJson as error:
             error.steps.append(f".{key}")
             raise

@@ -1,7 +1,6 @@
 """Python tools, run in this process: an `async` one on the event loop, a plain one on a thread."""
 
 import asyncio
-import inspect
 import sys
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
@@ -33,6 +32,8 @@ from luma.vm.tools.runner import (
 )
 from luma.vm.tools.threads import Threads
 
+_Start = Callable[[Any, Context], Coroutine[Any, Any, Any]]
+
 
 class PythonRunner:
     """What a module and a mapping of functions share. A `raw` result is given as it is."""
@@ -47,25 +48,59 @@ class PythonRunner:
     async def check(self, name: str, parameters: Sequence[str]) -> None:
         (self._found.get(name) or await self._find(name)).check(parameters, self.label)
 
-    async def call(
+    def call(
+        self, name: str, arguments: Arguments, ctx: Context, timeout: float | None
+    ) -> Awaitable[Any]:
+        if (function := self._found.get(name)) and function.is_async:
+            return self._on_loop(name, function.start, arguments, ctx, timeout)
+        return self._find_and_call(name, arguments, ctx, timeout)
+
+    async def _find_and_call(
         self, name: str, arguments: Arguments, ctx: Context, timeout: float | None
     ) -> Any:
         function = self._found.get(name) or await self._find(name)
         if function.is_async:
-            result = await _on_loop(name, function.start, (arguments, ctx), timeout)
-        else:
-            outcome = await self._threads.run(partial(function.start, arguments, ctx), timeout)
-            if outcome is None:
-                raise timed_out(name, timeout)
-            result, error = outcome
-            if error is not None:
-                raise raised(f"`{name}`", error) from error
-            if hasattr(type(result), "__await__"):
-                result = await _on_loop(name, _awaited, (result,), timeout)
+            return await self._on_loop(name, function.start, arguments, ctx, timeout)
+        outcome = await self._threads.run(partial(function.start, arguments, ctx), timeout)
+        if outcome is None:
+            raise timed_out(name, timeout)
+        result, error = outcome
+        if error is not None:
+            raise raised(f"`{name}`", error) from error
+        if hasattr(type(result), "__await__"):
+            return await self._on_loop(name, _awaited, result, ctx, timeout)
         try:
             return result if self._raw else as_json(result)
-        except NotJson as error:
-            raise not_json(name, str(error)) from None
+        except NotJson as reason:
+            raise not_json(name, str(reason)) from None
+
+    async def _on_loop(
+        self, name: str, start: _Start, given: Any, ctx: Context, timeout: float | None
+    ) -> Any:
+        """A timer costs more than all the rest, so it is set only if the function pauses."""
+        if type(sys.stdout) is not Diverted:
+            divert()
+        outside, timer = IN_TOOL.set(True), None
+        try:
+            coroutine = start(given, ctx)
+            try:
+                pause = coroutine.send(None)
+            except StopIteration as done:
+                result = done.value
+            else:
+                async with asyncio.timeout(timeout) as timer:
+                    result = await _resume(coroutine, pause)
+            return result if self._raw else as_json(result)
+        except NotJson as reason:
+            raise not_json(name, str(reason)) from None
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+            if timer is not None and timer.expired():
+                raise timed_out(name, timeout) from None
+            raise raised(f"`{name}`", error) from error
+        finally:
+            IN_TOOL.reset(outside)
 
     def refresh(self) -> None:
         pass
@@ -149,35 +184,8 @@ class PythonModule(PythonRunner):
             return self._module
 
 
-async def _awaited(awaitable: Awaitable[Any]) -> Any:
+async def _awaited(awaitable: Awaitable[Any], ctx: Context) -> Any:
     return await awaitable
-
-
-async def _on_loop(
-    name: str, start: Callable[..., Any], arguments: tuple[Any, ...], timeout: float | None
-) -> Any:
-    """Await `start(*arguments)`. The timer, which costs more than the rest, waits for a pause."""
-    if type(sys.stdout) is not Diverted:
-        divert()
-    outside, timer = IN_TOOL.set(True), None
-    try:
-        coroutine = start(*arguments)
-        if type(coroutine) is not types.CoroutineType and not inspect.iscoroutine(coroutine):
-            coroutine = _awaited(coroutine)
-        try:
-            pause = coroutine.send(None)
-        except StopIteration as done:
-            return done.value
-        async with asyncio.timeout(timeout) as timer:
-            return await _resume(coroutine, pause)
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError from None
-        if timer is not None and timer.expired():
-            raise timed_out(name, timeout) from None
-        raise raised(f"`{name}`", error) from error
-    finally:
-        IN_TOOL.reset(outside)
 
 
 @types.coroutine

@@ -36,7 +36,7 @@ def _canonical(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-class _Store:
+class Store:
     FILE: str
     SCHEMA: str
     DURABLE: bool
@@ -54,6 +54,24 @@ class _Store:
         """Calls with one key take turns, so that all but the first find its result."""
         return self._turns.setdefault(key, asyncio.Lock())
 
+    @asynccontextmanager
+    async def claim(self, key: bytes, run: "Run") -> AsyncIterator[None]:
+        """Wait until no other fiber, run or process holds `key`. A dead process holds nothing."""
+        lock = self._path.with_name(f"key-{key.hex()[:32]}.lock")
+        async with self.turn(key):
+            with ExitStack() as held:
+                while not run.stopped:
+                    try:
+                        held.enter_context(exclusive(lock, "this key"))
+                        break
+                    except LumaError as error:
+                        if error.code is not Code.RUN_LOCKED:
+                            raise
+                    await asyncio.sleep(_POLL_SECONDS)
+                else:
+                    raise run.stopped
+                yield
+
     def _execute(self, sql: str, *parameters: Any) -> Any:
         with storage_errors(self._path):
             return self._db.execute(sql, parameters).fetchone()
@@ -62,7 +80,7 @@ class _Store:
         self._db.close()
 
 
-class Cache(_Store):
+class Cache(Store):
     FILE, DURABLE = "tool-cache.db", False
     SCHEMA = """
         create table results (key blob primary key, result blob, stored real, expires real);
@@ -91,7 +109,7 @@ class Record(msgspec.Struct, frozen=True):
     result: bytes | None
 
 
-class IdempotencyStore(_Store):
+class IdempotencyStore(Store):
     FILE, DURABLE = "idempotency.db", True
     SCHEMA = """
         create table calls (
@@ -113,21 +131,3 @@ class IdempotencyStore(_Store):
 
     def forget(self, key: bytes) -> None:
         self._execute("delete from calls where key = ?", key)
-
-    @asynccontextmanager
-    async def claim(self, key: bytes, run: "Run") -> AsyncIterator[None]:
-        """Wait until no other fiber, run or process holds `key`. A dead process holds nothing."""
-        lock = self._path.with_name(f"key-{key.hex()[:32]}.lock")
-        async with self.turn(key):
-            with ExitStack() as held:
-                while not run.stopped:
-                    try:
-                        held.enter_context(exclusive(lock, "this key"))
-                        break
-                    except LumaError as error:
-                        if error.code is not Code.RUN_LOCKED:
-                            raise
-                    await asyncio.sleep(_POLL_SECONDS)
-                else:
-                    raise run.stopped
-                yield

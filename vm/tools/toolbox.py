@@ -61,7 +61,7 @@ class Toolbox:
         approval = fiber.agent is not None and self._pass_gate(fiber, contract)
         if (valid := contract.quick_arguments(arguments)) is ...:
             valid = self._validate(fiber, contract, arguments, from_model=False)
-        if approval or contract.access is Access.WRITE:
+        if approval or contract.writes_once:
             return self._call_with_care(fiber, contract, valid, approval)
         return fiber.perform(ToolCall(fiber, contract, valid))
 
@@ -102,7 +102,7 @@ class Toolbox:
         """Whatever can refuse a write does so here, before the journal records its intent."""
         name = contract.name
         try:
-            if contract.breaker and contract.access is Access.WRITE:
+            if contract.breaker and contract.writes_once:
                 admit = contract.breaker.admit
                 await fiber.perform(Action("admission", name, Access.READ, name, admit, BOOL))
             if approval:

@@ -1,0 +1,146 @@
+"""Tools on MCP servers: one written by others, one on the official SDK, and one that pages."""
+
+import socket
+import sys
+from datetime import datetime
+
+import pytest
+
+from luma.vm import Runtime
+from tests.support.project import require_program, wait_until
+
+SERVER = """
+    import asyncio, os, sys
+    from mcp.server import MCPServer
+    from mcp.server.mcpserver import Context
+
+    server = MCPServer("test")
+
+    @server.tool()
+    def add(a: int, b: int = 10) -> int:
+        return a + b
+
+    @server.tool(structured_output=False)
+    def digits() -> str:
+        return "123"
+
+    @server.tool()
+    def token(ctx: Context) -> str:
+        request = ctx.request_context.request
+        return request.headers["authorization"] if request else os.environ["PAY_TOKEN"]
+
+    @server.tool()
+    async def misbehave(how: str) -> int:
+        if how == "exit":
+            os._exit(1)
+        if how == "hang":
+            await asyncio.sleep(60)
+        raise ValueError("no such order")
+
+    server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+"""
+STDIO = f'mcp Server {{ command: ["{sys.executable}", "server.py"] }}\n'
+PAGED = """
+    import json, sys
+
+    for line in sys.stdin:
+        request = json.loads(line)
+        parameters = request.get("params") or {}
+        page = int(parameters.get("cursor") or 0)
+        answer = {
+            "initialize": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "paged", "version": "1"},
+            },
+            "tools/list": {
+                "tools": [{"name": f"page-{page}", "inputSchema": {"type": "object"}}],
+                **({"nextCursor": str(page + 1)} if page < 3 else {}),
+            },
+            "tools/call": {"content": [{"type": "text", "text": parameters.get("name")}]},
+        }.get(request["method"])
+        unknown = {"error": {"code": -32601, "message": "unknown method"}}
+        if "id" in request:
+            reply = {"result": answer} if answer else unknown
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | reply), flush=True)
+"""
+CALLS = """
+    tool add(a: int, b: int?) -> int { mcp: Server, side_effects: "none", credential: "PAY_TOKEN" }
+    tool text() -> string { mcp: Server, function: "digits", credential: "PAY_TOKEN" }
+    tool number() -> int { mcp: Server, function: "digits", credential: "PAY_TOKEN" }
+    tool token() -> string { mcp: Server, side_effects: "read", credential: "PAY_TOKEN" }
+    {sum: tool add({a: 1, b: null}), text: tool text(), n: tool number(), token: tool token()}
+"""
+
+
+@pytest.fixture(autouse=True)
+def server(project):
+    project.write("server.py", SERVER)
+    project.env["PAY_TOKEN"] = "pay-123456"
+
+
+def test_a_server_written_by_others(project):
+    source = f"""
+        schema Moment {{ timezone: string, datetime: string @format("date-time") }}
+        mcp Time {{ command: ["{require_program("mcp-server-time")}"] }}
+        tool get_current_time(timezone: string) -> Moment {{ mcp: Time, side_effects: "read" }}
+        tokyo = tool get_current_time({{timezone: "Asia/Tokyo"}})
+        lost = try {{ t = tool get_current_time({{timezone: "Mars"}}); t.timezone }}
+        catch e {{ e.message }}
+        [tokyo.datetime, lost]
+    """
+    tokyo, lost = project.run(source).value
+    assert datetime.fromisoformat(tokyo).utcoffset().total_seconds() == 9 * 3600
+    assert "get_current_time" in lost and "Mars" in lost
+
+
+def test_over_stdio_a_result_is_read_as_the_contract_declares(project):
+    expected = {"sum": 11, "text": "123", "n": 123, "token": "pay-123456"}
+    assert project.run(STDIO + CALLS).value == expected
+
+
+def test_over_http_the_credential_is_a_bearer_token(project):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    source = f'mcp Server {{ url: "http://127.0.0.1:{port}/mcp" }}' + CALLS
+    project.env["NO_PROXY"] = "127.0.0.1"
+    project.fails(source, "TOOL_FAILED", "Server could not be reached")
+
+    def listening():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with project.start(sys.executable, "server.py", str(port)) as process:
+        try:
+            wait_until(listening)
+            assert project.run(source).value["token"] == "Bearer pay-123456"
+        finally:
+            process.kill()
+
+
+def test_failures_and_misfits_are_named_and_a_dead_server_is_restarted(project):
+    def outcome(declaration, call):
+        program = project.build(f"{STDIO}tool {declaration}\ntool {call}")
+        with pytest.raises(Exception, match="misbehave") as caught:
+            runtime.run(program)
+        return str(caught.value)
+
+    read = 'misbehave(how: string) -> int { mcp: Server, side_effects: "read", timeout: 1s }'
+    write = "misbehave(how: string) -> int { mcp: Server }"
+    with Runtime() as runtime:
+        assert "[TIMEOUT]" in outcome(read, 'misbehave({how: "hang"})')
+        assert "[WRITE_IN_DOUBT]" in outcome(write, 'misbehave({how: "exit"})')
+        assert "[TOOL_FAILED]" in outcome(write, 'misbehave({how: "raise"})')
+        assert "requires `how`" in outcome("misbehave() -> int { mcp: Server }", "misbehave()")
+        assert "[TOOL_NOT_FOUND]" in outcome("misbehav() -> int { mcp: Server }", "misbehav()")
+
+
+def test_every_page_of_the_list_is_read(project):
+    project.write("server.py", PAGED)
+    source = STDIO + 'tool last() -> string { mcp: Server, function: "page-3" }\ntool last()'
+    assert project.run(source).value == "page-3"
+
+
+def test_a_missing_program_is_named(project):
+    source = 'mcp S { command: ["no-such-server"] }\ntool f() -> int { mcp: S }\ntool f()'
+    project.fails(source, "TOOL_FAILED", "no program `no-such-server`")
