@@ -65,7 +65,7 @@ def _compile(
 def build_file(
     path: Path, output: Path | None = None, force: bool = False, limits: Limits = DEFAULT_LIMITS
 ) -> tuple[Program, bool]:
-    """Bring `output` up to date with `path`. Gives the program, and whether it had to be written."""
+    """Bring `output` up to date with `path`. Gives the program, and whether it was written."""
     output = output or path.with_suffix(".lumac")
     if output.suffix in (".luma", ".lma") or output.resolve() == path.resolve():
         help_ = "give a source file to build, and an output that ends in `.lumac`"

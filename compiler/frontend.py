@@ -12,7 +12,7 @@ from luma.compiler.checker.unit import Unit
 from luma.compiler.codegen import generate
 from luma.compiler.sources import File, Loader, Reader
 from luma.core.codes import Code
-from luma.core.diagnostics import Diagnostic, Label, Source
+from luma.core.diagnostics import Diagnostic, Source
 from luma.core.errors import CompileError
 from luma.core.limits import Limits
 from luma.vm.bytecode import Bytecode
@@ -48,11 +48,11 @@ class Compilation:
         self.found = self._in_order(loader.found + self.unit.report.found)
 
     def _in_order(self, found: list[Diagnostic]) -> list[Diagnostic]:
-        files = {file.source: at for at, file in enumerate(self.files)}
+        files = {file.source.name: at for at, file in enumerate(self.files)}
 
-        def position(diagnostic: Diagnostic) -> tuple[int, int]:
-            span = diagnostic.primary.span if isinstance(diagnostic.primary, Label) else None
-            return (files.get(span.source, 0), span.start) if span else (-1, 0)
+        def position(diagnostic: Diagnostic) -> tuple[int, ...]:
+            place = diagnostic.place
+            return (files.get(place.file, 0), place.line, place.column) if place else ()
 
         return sorted(dict.fromkeys(found), key=position)
 

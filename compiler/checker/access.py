@@ -175,7 +175,7 @@ def _present(body: Body, target: Value, node: n.Node, optional: bool) -> t.Type:
     own = target.unskipped or target.type
     if t.NULL in body.types.members(own) and not optional:
         name = node.span.text if len(node.span.text) <= 40 else "value"
-        help_ = f"use `{name}?.field`, or `??`, or test `{name} != null` first"
+        help_ = f"test `{name} != null` first, give a default with `??`, or read a field with `?.`"
         body.error(Code.TYPE_ERROR, f"`{name}` may be null here", node.span, help=help_)
     return body.types.without_null(own)
 

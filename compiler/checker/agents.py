@@ -50,7 +50,7 @@ def make(body: Body, node: n.Call, agent: Declared) -> Value:
     if entries and overrides.sound and agent.settings.sound:
         review(body.report, agent, span, overrides)
     body.unit.overrides[span] = agent, overrides
-    code = [pairs, Step(Op.OBJECT, span, 2 * len(pairs)), Step(Op.AGENT, span, agent)]
+    code: Rope = [pairs, Step(Op.OBJECT, span, 2 * len(pairs)), Step(Op.AGENT, span, agent)]
     return Value(t.AgentType(agent.name), code)
 
 
@@ -91,8 +91,8 @@ def review(report: Report, agent: Declared, span: Span, *overrides: Settings) ->
             refuse("tools", *reason, Code.TOOL_DENIED)
     writes = [tool for tool in tools if _writes(tool) and not denies_all]
     for policy in _policies(answerers(*layers), set()) if writes else ():
-        if (strategy := policy.settings.fixed.get("strategy")) in _AT_ONCE:
-            message = f'`{policy.name}` runs models at once ("{strategy}"), and each could call `{writes[0].name}`'
+        if policy.settings.fixed.get("strategy") in _AT_ONCE:
+            message = f"`{policy.name}` runs models at once, so each could call `{writes[0].name}`"
             refuse("run_policy", message, "let the agent decide, and make the write afterwards")
 
 
@@ -122,6 +122,8 @@ def denial(agent: Declared, tool: Declared, *overrides: Settings) -> tuple[str, 
     if policy == "deny":
         return f'{start}: its `tool_policy` is "deny"', "choose another policy"
     if policy == "read_only" and _writes(tool):
-        help_ = 'set `tool_policy` to "approval" or "allow"; or if it only reads, declare `side_effects: "read"`'
+        help_ = (
+            'set it to "approval" or "allow"; if the tool only reads, say `side_effects: "read"`'
+        )
         return f'{start}, which writes: its `tool_policy` is "read_only"', help_
     return None

@@ -1,6 +1,7 @@
 """The `@annotations` of fields, schemas and rules."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from msgspec import UNSET
@@ -8,7 +9,6 @@ from msgspec.structs import replace
 
 from luma.compiler.checker import definitions
 from luma.compiler.checker.body import Body
-from luma.compiler.checker.coercion import admit
 from luma.compiler.checker.report import counted, listed
 from luma.compiler.checker.rules import value_rule
 from luma.compiler.checker.shapes import show
@@ -150,19 +150,21 @@ class Annotated:
             help_ = f"its bounds are {instead}" if instead else "test it with `@valid(…)`"
             message = f"`@{word}` is for {' or '.join(wanted)}, not {show(type_)}"
             body.error(Code.TYPE_ERROR, message, node.span, help=help_)
-        if word == "pattern":
-            check_pattern(body, args[0], node.args[0])
+        if word == "pattern" and not check_pattern(body, args[0], node.args[0]):
+            return []
         if word == "length":
             return [t.Rule("minLength", args[0]), t.Rule("maxLength", args[1])]
         return [t.Rule(cast(t.RuleKind, word), *args)]
 
 
-def check_pattern(body: Body, pattern: str, node: n.Node) -> None:
+def check_pattern(body: Body, pattern: str, node: n.Node) -> bool:
     try:
         compile_pattern(pattern)
     except InvalidPattern as error:
         help_ = "patterns are RE2's, which has no look-around and no back-references"
         body.error(Code.TYPE_ERROR, f"this is not a pattern: {error}", node.span, help=help_)
+        return False
+    return True
 
 
 def field(body: Body, node: n.Field, type_: t.Type) -> t.Field:
@@ -173,8 +175,8 @@ def field(body: Body, node: n.Field, type_: t.Type) -> t.Field:
         body.error(Code.TYPE_ERROR, f"`{node.name.text}` has two defaults", defaults[1].span)
     for word, written, _ in notes.found:
         if word == "example":
-            body.unit.later.append(lambda arg=written.args[0]: _check_example(body, arg, type_))  # type: ignore[misc]
-    body.unit.has_sensitive |= bool(notes.all("sensitive"))
+            check = partial(definitions.check_constant, body, written.args[0], type_, "the example")
+            body.unit.later.append(check)
     return t.Field(
         node.name.text,
         type_,
@@ -184,7 +186,3 @@ def field(body: Body, node: n.Field, type_: t.Type) -> t.Field:
         tuple(encode(example).decode() for example in notes.all("example")),
         bool(notes.all("sensitive")),
     )
-
-
-def _check_example(body: Body, node: n.Node, type_: t.Type) -> None:
-    admit(body, body.check(node, type_).type, node, type_, "the example")

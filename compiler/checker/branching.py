@@ -75,7 +75,9 @@ def _choose(
     flow.pop()
     if len(paths) > _DEEPEST_CHAIN:
         keeps = outcomes.use is Use.KEEP and bool(outcomes.changes)
-        return outcomes.close(_in_stages(paths, last, keeps, span))
+        # The verifier cannot see that one stage is always taken.
+        end = () if outcomes.changes else [push(span, "unreachable"), Step(Op.FAIL, span)]
+        return outcomes.close([_in_stages(paths, last, keeps, span), end])
     return outcomes.close(_nested([path[:2] for path in paths], last[0], span))
 
 

@@ -169,7 +169,7 @@ def _apply(body: Body, node: n.Call, callee: Value) -> Value:
 
 @checks(n.Lambda)
 def _lambda(body: Body, node: n.Lambda, expected: t.Type | None) -> Value:
-    """A lambda that is not an argument has nothing to learn its parameters from: they are `json`."""
+    """A lambda that is not an argument has no source for its parameters' types: they are `json`."""
     takes = (t.JSON,) * len(node.params)
     inner, value = library.open_lambda(body, node, takes, None)
     inner.give(value.code, node.span)

@@ -3,7 +3,7 @@
 from luma.compiler.checker.body import INVALID, Body, Value
 from luma.compiler.checker.relations import Fit
 from luma.compiler.checker.report import listed
-from luma.compiler.checker.shapes import Literals, field_of, record, show
+from luma.compiler.checker.shapes import Literals, field_of, record, show, widen
 from luma.compiler.ir import Step, push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
@@ -44,6 +44,24 @@ def coerce(
     if types.within(value.type, target) and not (op is Op.BIND and types.warns(target)):
         return value
     return Value(target, [value.code, Step(op, node.span, types.testable(target))])
+
+
+def downcast(body: Body, value: Value, node: n.Node, target: t.Type) -> Value:
+    """`x: T = value` also validates a value of a wider type, such as a string for an enum.
+
+    It does not stand in for a test for null, nor for rounding.
+    """
+    types, wider = body.types, widen(value.type)
+    if types.fit(value.type, target) is not Fit.NO or not types.is_data(wider):
+        return value
+    spelt = isinstance(node, n.String | n.Array | n.Object)
+    if spelt or not types.kinds(wider).isdisjoint({"null", "float"}):
+        return value
+    if types.within(target, wider) or (
+        isinstance(wider, t.MapType) and types.only(target, "object")
+    ):
+        return Value(t.JSON, value.code)
+    return value
 
 
 def admit(body: Body, source: t.Type, node: n.Node, target: t.Type, what: str) -> bool:

@@ -19,7 +19,6 @@ from luma.compiler.ir import Rope, Routine
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.codes import Code
-from luma.core.diagnostics import Span
 from luma.core.effects import Purity
 
 _SETTING = Role(
@@ -44,9 +43,10 @@ def declare(unit: Unit, symbol: Declared) -> None:
         symbol.parameters = t.ObjectType(
             definitions.parameters(place, node.params, "the parameter")
         )
-        symbol.result = node.returns and resolve_data(place, node.returns, "a result")
-        if symbol.kind == "tool":
-            symbol.result = symbol.result or t.NULL
+        if node.returns or symbol.kind == "tool":
+            symbol.result = (
+                resolve_data(place, node.returns, "a result") if node.returns else t.JSON
+            )
         if len({param.name.text for param in node.params}) < len(node.params):
             place.error(Code.SYNTAX_ERROR, "two parameters have the same name", symbol.span)
     for entry in node.entries:
@@ -148,14 +148,14 @@ class _Review:
             if not path.endswith(_MODULES):
                 self.refuse(
                     "module",
-                    f"a module is {listed(_MODULES, 'or')} file".replace("is ", "is a ", 1),
+                    f"a module is a {listed(_MODULES, 'or')} file",
                 )
             folder = posixpath.dirname(self.symbol.scope.file.path)
             self.settings.fixed["module"] = posixpath.normpath(posixpath.join(folder, path))
 
 
 def _model(review: _Review) -> None:
-    if review["provider"] != "local" and not review.has("model"):
+    if review["provider"] not in ("local", "openai-compatible") and not review.has("model"):
         review.refuse(
             "model", f"`{review.symbol.name}` needs `model`", "give the provider's name for it"
         )
@@ -179,9 +179,7 @@ def _policy(review: _Review) -> None:
 def _tool(review: _Review) -> None:
     review.one_of("module", "mcp", needed=False)
     review.module()
-    if review["side_effects"] == "write" and not (
-        review["idempotent"] or review.has("idempotency_key")
-    ):
+    if review["side_effects"] == "write" and not review["idempotent"]:
         for key in ("retry", "cache"):
             if review[key] or key in review.settings.computed:
                 help_ = (
@@ -274,7 +272,7 @@ def _refuse_cycles(
     key = "uses" if symbol.kind == "agent" else "models"
     if symbol in chain:
         names = " -> ".join(each.name for each in [*chain[chain.index(symbol) :], symbol])
-        span: Span = chain[-1].settings.span(key, symbol.span)
+        span = chain[-1].settings.span(key, symbol.span)
         unit.report.add(Code.DEPENDENCY_CYCLE, f"`{key}` goes in a circle: {names}", span)
     elif symbol not in done:
         for other in named(key, symbol.settings):

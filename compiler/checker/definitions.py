@@ -17,6 +17,7 @@ from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.diagnostics import Span
 from luma.core.effects import Purity
+from luma.core.json_schema import keyword, requirement
 from luma.core.values import encode
 
 _CONST = Role("a `const`", "a constant is the same in every run: assign a variable instead")
@@ -71,15 +72,26 @@ def constant(unit: Unit, symbol: Constant) -> Value:
 def default(place: Body, node: n.Node, type_: t.Type, name: str) -> t.Default:
     what = f"the default of `{name}`"
     if _is_literal(node) and (value := place.check(node).constant) is not UNSET:
-        place.unit.later.append(
-            lambda: admit(place, place.check(node, type_).type, node, type_, what)
-        )
+        place.unit.later.append(lambda: check_constant(place, node, type_, what))
         return t.Default(encode(value).decode())
 
     def write(body: Body) -> Rope:
         return expect(body, node, type_, what).code
 
     return t.Default(function=pinned(place, "default", node.span, _DEFAULT, write))
+
+
+def check_constant(place: Body, node: n.Node, type_: t.Type, what: str) -> None:
+    """A default or an example must be of its type, and keep the rules that need no code."""
+    value = place.check(node, type_)
+    if admit(place, value.type, node, type_, what) and isinstance(type_, t.RuledType):
+        from luma.vm.validation.generator import generate
+
+        for rule in filter(keyword, type_.rules):
+            code, names, _ = generate(t.RuledType(t.JSON, (rule,)), {}, False, False)
+            exec(code, names)
+            if names["check"](value.constant) is ...:
+                place.error(Code.TYPE_ERROR, f"{what} {requirement(rule)}", node.span)
 
 
 def _is_literal(node: n.Node) -> bool:
@@ -108,9 +120,8 @@ def parameters(
             if data
             else resolve(place, node.type)
         )
-        fields.append(
-            t.Field(name, type_, node.default and default(place, node.default, type_, name))
-        )
+        given = default(place, node.default, type_, name) if node.default else None
+        fields.append(t.Field(name, type_, given))
     return tuple(fields)
 
 
@@ -118,7 +129,7 @@ def signature(unit: Unit, function: Function) -> tuple[t.Field, ...]:
     if function.parameters is None:
         place = site(unit, function.scope, function.span)
         function.parameters = parameters(place, function.node.params)
-        function.result = function.node.returns and resolve(place, function.node.returns)
+        function.result = resolve(place, function.node.returns) if function.node.returns else None
     return function.parameters
 
 

@@ -46,9 +46,8 @@ def _ask(body: Body, node: n.Ask, expected: t.Type | None) -> Value:
         inner.give(condition(inner, node.rule, "a rule").code, node.rule.span)
         rule = inner.routine.closure(span)
     sensitive = body.unit.has_sensitive and prompt.constant is UNSET
-    ask = Ask(
-        type_, spell(node.rule) if node.rule else "", body.agent and body.agent.name, sensitive
-    )
+    agent = body.agent.name if body.agent else None
+    ask = Ask(type_, spell(node.rule) if node.rule else "", agent, sensitive)
     return Value(type_, [prompt.code, rule, Step(Op.ASK, span, ask)])
 
 
@@ -75,7 +74,7 @@ def _contract_call(body: Body, node: n.ContractCall, expected: t.Type | None) ->
     if not (contract := _contract(body, node.kind, node.name)):
         return abandon(body, node.args)
     arguments, batch = _arguments(body, node, contract)
-    result = contract.result or (_AFFECTED if node.kind == "command" else t.NULL)
+    result = contract.result or (_AFFECTED if node.kind == "command" else t.JSON)
     rows = isinstance(types.bare(result), t.ArrayType)
     step = Step(_OPS[node.kind], span, contract)
     if node.kind != "query":
@@ -90,7 +89,7 @@ def _contract_call(body: Body, node: n.ContractCall, expected: t.Type | None) ->
 def _arguments(body: Body, node: n.ContractCall, contract: Declared) -> tuple[Rope, bool]:
     """Their code, and whether they are a list. The runtime validates them against the contract."""
     types, wanted = body.types, contract.parameters
-    what = f"the arguments of `{contract.name}`"
+    what = f"the argument of `{contract.name}`"
     arg: n.Node = node.args[0] if node.args else n.Object(node.span, [])
     batches = t.ArrayType(wanted) if node.kind == "command" else t.NEVER
     value = INVALID if isinstance(arg, n.Spread) else body.check(arg, one_of([wanted, batches]))
@@ -107,11 +106,10 @@ def _arguments(body: Body, node: n.ContractCall, contract: Declared) -> tuple[Ro
         )
         return abandon(body, node.args[1:]).code, False
     target = batches if batch else wanted
-    if require_data(body, value, arg, what) and admit(
-        body, value.type, arg, target, f"the argument of `{contract.name}`"
-    ):
-        if types.fit(value.type, target) is Fit.DROP or types.is_json(value.type):
-            return [value.code, Step(Op.BIND, arg.span, target)], batch
+    if require_data(body, value, arg, what):
+        admit(body, value.type, arg, target, what)
+    if types.fit(value.type, target) is Fit.DROP or types.is_json(value.type):
+        return [value.code, Step(Op.BIND, arg.span, target)], batch
     return value.code, batch
 
 
@@ -152,7 +150,7 @@ def _assert(body: Body, node: n.Assert, use: Use, expected: t.Type | None) -> Va
     else:
         test = condition(body, written, "what `assert` tests")
     body.flow.update(test.yes)
-    values = [shown, Step(Op.ARRAY, span, len(shown))]
+    values: Rope = [shown, Step(Op.ARRAY, span, len(shown))]
     return nothing(
         body, [before, test.code, values, Step(Op.ASSERT, span, spell(written))], use, span
     )

@@ -3,16 +3,18 @@
 from msgspec import UNSET
 
 from luma.compiler.checker.body import INVALID, Body, Use, Value, checks
-from luma.compiler.checker.coercion import expect
+from luma.compiler.checker.coercion import coerce, expect
 from luma.compiler.checker.literals import common, merged
 from luma.compiler.checker.loops import elements
 from luma.compiler.checker.report import listed
 from luma.compiler.checker.shapes import record, show
-from luma.compiler.checker.statements import CAUGHT
+from luma.compiler.checker.statements import CAUGHT, evaluate
+from luma.compiler.checker.type_syntax import resolve
 from luma.compiler.ir import Local, Rope, Step, push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.codes import Code
+from luma.core.diagnostics import Span
 from luma.core.effects import Purity
 from luma.vm.bytecode import Fanout, Form
 from luma.vm.opcodes import Op
@@ -20,11 +22,10 @@ from luma.vm.opcodes import Op
 DEFAULT_CONCURRENCY = 16
 
 
-def _closure(inner: Body, block: n.Block, expected: t.Type | None) -> Value:
-    """A BODY, with the type of what it gives."""
-    value = inner.run(block, Use.KEEP, expected)
-    inner.finish([value.code, Step(Op.RETURN, block.span) if inner.live else ()])
-    return Value(value.type, inner.routine.closure(block.span))
+def _closure(inner: Body, value: Value, span: Span) -> Value:
+    """A BODY that gives `value`, with the type of that value."""
+    inner.finish([value.code, Step(Op.RETURN, span) if inner.live else ()])
+    return Value(value.type, inner.routine.closure(span))
 
 
 @checks(n.ParallelOver)
@@ -42,7 +43,7 @@ def _over(body: Body, node: n.ParallelOver, expected: t.Type | None) -> Value:
         if isinstance(written, n.Catch):
             fields = [(field.name, field.type) for field in CAUGHT.fields]
             inner.parameter(written.name, record([*fields, ("index", t.INT), ("row", element)]))
-        return _closure(inner, block, hint)
+        return _closure(inner, inner.run(block, Use.KEEP, hint), block.span)
 
     limit = _concurrency(body, node)
     parts = [per_element(node, node.body, item)]
@@ -75,15 +76,21 @@ def _parallel(body: Body, node: n.Parallel, expected: t.Type | None) -> Value:
     if branches is None:
         return INVALID
     closures = [value.code for _, value in branches]
-    start = [closures, Step(Op.PARALLEL, span, len(branches)), Step(Op.STORE, span, results)]
+    start: Rope = [closures, Step(Op.PARALLEL, span, len(branches)), Step(Op.STORE, span, results)]
     picks = [
         [Step(Op.LOAD, span, results), push(span, at), Step(Op.INDEX, span)]
         for at in range(len(branches))
     ]
     if node.flat:
-        code = [start, Step(Op.OBJECT, span, 0), [[pick, Step(Op.MERGE, span)] for pick in picks]]
+        code: Rope = [
+            start,
+            Step(Op.OBJECT, span, 0),
+            [[pick, Step(Op.MERGE, span)] for pick in picks],
+        ]
         return Value(_flattened(body, branches), code)
-    pairs = [[push(span, name.text), pick] for (name, _), pick in zip(branches, picks, strict=True)]
+    pairs: list[Rope] = [
+        [push(span, name.text), pick] for (name, _), pick in zip(branches, picks, strict=True)
+    ]
     type_ = record((name.text, value.type) for name, value in branches)
     return Value(type_, [start, pairs, Step(Op.OBJECT, span, 2 * len(branches))])
 
@@ -95,15 +102,14 @@ def _branches(body: Body, node: n.Parallel) -> list[tuple[n.Ident, Value]] | Non
             name, inner = statement.target, body.inner(statement, Form.BODY, body.role)
             if name.text in branches:
                 body.error(Code.TYPE_ERROR, f"two branches are called `{name.text}`", name.span)
-            # The name is a field of the result, so the value goes by one that nothing can spell.
-            own = n.Assign(
-                statement.span,
-                n.Ident(name.span, f"{name.text} "),
-                statement.type,
-                None,
-                statement.value,
-            )
-            branches[name.text] = name, _closure(inner, n.Block(statement.span, [own]), None)
+            declared = resolve(body, statement.type) if statement.type else None
+            value = evaluate(inner, statement.value, Use.KEEP, declared)
+            if declared and inner.live:
+                what = f"`{name.text}`"
+                value = Value(
+                    declared, coerce(inner, value, statement.value, declared, what, Op.BIND).code
+                )
+            branches[name.text] = name, _closure(inner, value, statement.span)
         elif not isinstance(statement, n.Broken):
             message = "each branch of `parallel` is `name = value`"
             body.error(

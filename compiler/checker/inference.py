@@ -58,7 +58,9 @@ class Inference:
         if not isinstance(pattern, t.TypeVariable):
             return rebuild(pattern, self.apply)
         bound = self.bounds.get(pattern, t.NEVER)
-        return _opened(widen(bound)) if pattern in self.validated else bound
+        if pattern not in self.validated:
+            return bound
+        return t.JSON if bound == t.NULL else _opened(widen(bound))
 
     def hint(self, pattern: t.Type) -> t.Type:
         """`pattern` with what is known put in, to guide the typing of a literal."""

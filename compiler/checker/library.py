@@ -10,7 +10,7 @@ from luma.compiler.checker.coercion import coerce, leak, require_data
 from luma.compiler.checker.inference import Inference
 from luma.compiler.checker.relations import Fit
 from luma.compiler.checker.report import counted
-from luma.compiler.checker.shapes import UNKNOWN, one_of
+from luma.compiler.checker.shapes import UNKNOWN
 from luma.compiler.checker.type_syntax import resolve_data
 from luma.compiler.ir import Rope, Step, push
 from luma.compiler.syntax import nodes as n
@@ -29,7 +29,7 @@ _ROUNDS = 4
 
 
 class _Attempt(Struct):
-    """One overload applied to a call. `values` has each written argument, a lambda as its result."""
+    """One overload applied to a call. `values` has each argument, and for a lambda its result."""
 
     signature: Signature
     inference: Inference
@@ -115,6 +115,8 @@ def _attempt(
 ) -> _Attempt:
     inference, hints = Inference(body.types, signature), Inference(body.types, signature)
     hints.learn(signature.result, expected or t.NEVER)
+    for variable in inference.validated:
+        inference.learn(variable, hints.hint(variable))
     values = [INVALID] * len(pairs)
     functions = {}
     for at, (parameter, arg) in enumerate(pairs):
@@ -171,6 +173,7 @@ def _function(
     """Check a lambda until its result tells nothing new of its parameters, as `reduce` needs."""
     written = _as_lambda(body, node, len(wanted.parameters))
     mark = body.report.mark()
+    inference.learn(wanted.result, body.unit.totals.get(node, t.NEVER))
     for round_ in range(_ROUNDS + 1):
         body.report.take_back(mark)
         takes = [inference.apply(type_) for type_ in wanted.parameters]
@@ -182,6 +185,7 @@ def _function(
         after = [inference.apply(type_) for type_ in wanted.parameters]
         if all(map(body.types.within, after, takes)):
             break
+        body.unit.totals[node] = inference.apply(wanted.result)
     return inner, value
 
 
@@ -251,9 +255,9 @@ def _passed(body: Body, function: LibraryFunction, attempt: _Attempt, at: int) -
         written = node.body if isinstance(node, n.Lambda) else node
         inner.give(coerce(inner, value, written, target, f"the result of {what}").code, node.span)
         return inner.routine.closure(node.span)
-    if parameter.name == "pattern" and function.name.startswith("regex."):
-        if isinstance(value.constant, str):
-            check_pattern(body, value.constant, node)
+    is_pattern = parameter.name == "pattern" and function.name.startswith("regex.")
+    if is_pattern and isinstance(value.constant, str):
+        check_pattern(body, value.constant, node)
     if value.spooled and function.name in _TAKE_SPOOLS and types.within(value.type, target):
         return value.spooled
     return coerce(body, value, node, target, what).code
@@ -263,4 +267,4 @@ def _filtered(attempt: _Attempt) -> t.Type | None:
     """What passes `x => x != null` is not null, and likewise for the other tests that narrow."""
     inner, test = attempt.lambdas[1], attempt.values[1]
     bindings = [test.yes.get(variable) for variable in inner.variables.values()]
-    return t.ArrayType(one_of([bindings[0].type])) if bindings[0] else None
+    return t.ArrayType(bindings[0].type) if bindings[0] else None

@@ -77,6 +77,7 @@ def _template(body: Body, node: n.Template, expected: t.Type | None) -> Value:
 
 def _inserted(body: Body, node: n.Node) -> Value:
     value = body.check(node)
+    _refuse_dollar(body, node, value)
     others = body.types.contents(value.type) - {t.SECRET}
     attachable = one_of([t.MEDIA, t.ArrayType(t.MEDIA), t.STRING, t.NULL])
     if others and not body.types.within(value.type, attachable):
@@ -84,6 +85,17 @@ def _inserted(body: Body, node: n.Node) -> Value:
         message = f"{show(value.type)} cannot be put in a string"
         return body.error(Code.TYPE_ERROR, message, node.span, help=help_)
     return value
+
+
+def _refuse_dollar(body: Body, node: n.Node, value: Value) -> None:
+    """`"${total}"` is an amount of money. Before what is not a number, the `$` is a habit."""
+    source, start = node.span.source, node.span.start
+    if not source.text.startswith("${", start - 2) or node.span.text.startswith("numeric.format"):
+        return
+    if body.types.kinds(value.type).isdisjoint({"int", "float", "json", "unknown"}):
+        help_ = 'write `"{name}"`; for a dollar sign before it, write `"\\u0024{name}"`'
+        span = Span(source, start - 2, start - 1)
+        body.error(Code.SYNTAX_ERROR, "an interpolation needs no `$`", span, help=help_)
 
 
 def common(body: Body, types: Sequence[t.Type], expected: t.Type | None) -> t.Type:
@@ -154,10 +166,9 @@ def as_array(body: Body, value: Value, node: n.Node, what: str) -> Value:
         return INVALID
     if types.only(value.type, "array"):
         return value
-    if types.only(value.type, "array", "null", "json") and not types.is_data(value.type):
-        return coerce(body, value, node, t.ArrayType(types.item(value.type)), what)
     if types.only(value.type, "array", "null", "json"):
-        return coerce(body, value, node, t.ArrayType(t.JSON), what)
+        item = t.JSON if types.is_json(value.type) else types.item(value.type)
+        return coerce(body, value, node, t.ArrayType(item), what)
     help_ = {
         "object": "use `collections.keys(…)`, `collections.values(…)` or `collections.entries(…)`",
         "int": "count with `range(n)`",

@@ -50,7 +50,8 @@ def _settle(body: Body, node: n.For | n.While, use: Use, check: _Pass) -> Value:
 
 def _widened(body: Body, head: Changes, loop: Loop, hurry: bool) -> Changes:
     """The bindings at the top that must change to allow for coming round again."""
-    flow, types, wider = body.flow, body.types, {}
+    flow, types = body.flow, body.types
+    wider: Changes = {}
     for changes in loop.continues:
         for variable, binding in changes.items():
             before = flow.get(variable)
@@ -125,15 +126,11 @@ def _refuse_endless(body: Body, node: n.While, test: Value, changed: set[Local])
     steps = flatten(test.code)
     if test.constant is False or not steps or any(map(_has_effect, steps)):
         return
-    holders = set(body.holders.values())
-    if changed.isdisjoint(read := [step.operand for step in steps if step.op is Op.LOAD]):
-        if holders.isdisjoint(read) or not changed:
-            label = (
-                "this is always true" if test.constant is True else "the loop never changes this"
-            )
-            help_ = "change what the condition reads, or leave with `break`, `return` or `fail`"
-            message = "once this loop starts, it cannot end"
-            body.error(Code.INFINITE_LOOP, message, node.condition.span, label, help_)
+    if changed.isdisjoint(step.operand for step in steps if step.op is Op.LOAD):
+        label = "this is always true" if test.constant is True else "the loop never changes this"
+        help_ = "change what the condition reads, or leave with `break`, `return` or `fail`"
+        message = "once this loop starts, it cannot end"
+        body.error(Code.INFINITE_LOOP, message, node.condition.span, label, help_)
 
 
 def _has_effect(step: Step) -> bool:

@@ -65,11 +65,13 @@ def _enter(unit: Unit, table: dict[str, Symbol], symbol: Symbol, place: Symbol |
 def _symbol(unit: Unit, scope: Scope, item: n.Node, is_entry: bool) -> Symbol | None:
     if isinstance(item, n.Schema | n.SchemaAlias | n.Config) and not item.name.text[:1].isupper():
         word = item.name.text
-        message = f"the name of {a(item.kind if isinstance(item, n.Config) else 'schema')} starts with a capital"
+        kind = item.kind if isinstance(item, n.Config) else "schema"
+        message = f"the name of {a(kind)} starts with a capital"
         help_ = f"write `{word[:1].upper()}{word[1:]}`" if word[:1].islower() else ""
         unit.report.add(Code.SYNTAX_ERROR, message, item.name.span, help=help_)
     match item:
         case n.Schema() | n.SchemaAlias():
+            unit.has_sensitive |= isinstance(item, n.Schema) and _has_sensitive(item)
             return Schema(item, scope)
         case n.Config() | n.Contract():
             return Declared(item, scope)
@@ -86,6 +88,11 @@ def _symbol(unit: Unit, scope: Scope, item: n.Node, is_entry: bool) -> Symbol | 
             Code.IMPORT_ERROR, f"an imported file cannot have {what}", item.span, help=help_
         )
     return None
+
+
+def _has_sensitive(node: n.Schema) -> bool:
+    fields = [member for member in node.body.members if isinstance(member, n.Field)]
+    return any(each.name.text == "sensitive" for field in fields for each in field.annotations)
 
 
 def _add_agent(unit: Unit, agent: Declared) -> None:

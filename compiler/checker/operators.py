@@ -9,7 +9,7 @@ from luma.compiler.checker.flow import Changes, Fact, Part
 from luma.compiler.checker.literals import common, folded_text
 from luma.compiler.checker.narrowing import among, narrowed
 from luma.compiler.checker.relations import Fit
-from luma.compiler.checker.shapes import Literals, one_of, show
+from luma.compiler.checker.shapes import Literals, one_of, show, widen
 from luma.compiler.checker.type_syntax import resolve_data
 from luma.compiler.ir import Local, Rope, Step, either, push
 from luma.compiler.syntax import nodes as n
@@ -64,9 +64,9 @@ def operate(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
     if node.op == "in":
         return _membership(body, node, left, right)
     both = one_of([left.type, right.type])
-    if node.op == "+" and body.types.only(both, "string"):
-        if folded := folded_text(node.span, [left, right]):
-            return folded
+    joins_text = node.op == "+" and body.types.only(both, "string")
+    if joins_text and (folded := folded_text(node.span, [left, right])):
+        return folded
     if not (chosen := _choose(body, node.op, left.type, right.type)):
         return _mismatch(body, node, left, right)
     op, result = chosen
@@ -250,10 +250,8 @@ def _as(body: Body, node: n.As, expected: t.Type | None) -> Value:
     value = body.check(node.value, target)
     if not require_data(body, value, node.value, "`as`"):
         return Value(target, ())
-    if types.fit(value.type, target) is Fit.NO and not types.overlap(value.type, target):
-        coerce(body, value, node.value, target, "the value before this `as`")
-    tagged = isinstance(value.type, t.NamedType) and types.fit(value.type, target) is Fit.NO
-    if tagged and any(_is_variant(member, value.type) for member in types.members(target)):
+    hopeless = not types.overlap(widen(value.type), target)
+    if hopeless or any(_is_variant(member, value.type) for member in types.members(target)):
         value = coerce(body, value, node.value, target, "the value before this `as`")
     if types.within(value.type, target):
         return Value(target, value.code)
@@ -279,12 +277,6 @@ def _is(body: Body, node: n.Is, expected: t.Type | None) -> Value:
         variants = {m: [v for v in members if _is_variant(v, m)] for m in types.members(target)}
         if any(variants.values()):
             target = one_of(each for m, found in variants.items() for each in found or [m])
-    if (
-        members
-        and types.fit(value.type, target) is Fit.NO
-        and not types.overlap(value.type, target)
-    ):
-        body.error(Code.TYPE_ERROR, f"{show(value.type)} is never {show(target)}", span)
     sure = types.keep(value.type, lambda member: types.within(member, target))
     rest = types.keep(value.type, lambda member: not types.within(member, target))
     no = narrowed(body, value, rest)
@@ -301,13 +293,12 @@ def _might_convert(body: Body, rest: t.Type, target: t.Type) -> bool:
     """Whether a value that is not a `target` by its static type may yet prove to be one."""
     types = body.types
 
-    def tag(member: t.Type) -> t.Field | None:
-        return member.fields[0] if isinstance(member, t.ObjectType) and member.name else None
+    def could_be(member: t.Type, wanted: t.Type) -> bool:
+        if isinstance(member, t.ObjectType) and isinstance(wanted, t.ObjectType):
+            tags = zip(member.fields[:1], wanted.fields[:1], strict=False)
+            return all(
+                a.name != b.name or b.default or types.overlap(a.type, b.type) for a, b in tags
+            )
+        return types.overlap(member, wanted) or types.fit(member, target) is not Fit.NO
 
-    return any(
-        types.overlap(*(((a.type, b.type)) if a and b and a.name == b.name else (member, wanted)))
-        or types.fit(member, target) is not Fit.NO
-        for member in types.members(rest)
-        for wanted in types.members(target)
-        for a, b in [(tag(member), tag(wanted))]
-    )
+    return any(could_be(a, b) for a in types.members(rest) for b in types.members(target))

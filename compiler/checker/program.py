@@ -6,7 +6,6 @@ source never matters. Last come the checks that follow calls.
 """
 
 from importlib import import_module
-from typing import get_args
 
 from msgspec import Struct
 
@@ -14,7 +13,7 @@ from luma.compiler.checker import definitions, names
 from luma.compiler.checker.body import Body, Role, Use
 from luma.compiler.checker.flow import Binding
 from luma.compiler.checker.reach import check_reach
-from luma.compiler.checker.schemas import warn_of_ambiguity
+from luma.compiler.checker.schemas import refuse_bottomless, warn_of_ambiguity
 from luma.compiler.checker.shapes import UNKNOWN
 from luma.compiler.checker.statements import nothing
 from luma.compiler.checker.symbols import Constant, Declared, Function, Parameter, Schema, Scope
@@ -31,7 +30,7 @@ from luma.core.effects import Purity
 for _rules in ("literals", "operators", "calls", "branching", "loops", "fanout", "effects"):
     import_module(f"luma.compiler.checker.{_rules}")
 
-_DECLARATIONS = get_args(n.Declaration)
+
 _TOP = Role("top-level code")
 
 
@@ -53,6 +52,7 @@ def check(unit: Unit, files: list[File]) -> Checked:
     main = _main(unit, unit.scopes[-1])
     tests = [_tests(unit, scope) for scope in unit.scopes][-1]
     unit.settle()
+    refuse_bottomless(unit)
     warn_of_ambiguity(unit)
     check_reach(unit, [main.routine, *tests.values()])
     _unused_generics(unit)
@@ -85,8 +85,8 @@ def _main(unit: Unit, scope: Scope) -> Body:
             body.variables[symbol.name] = symbol.variable
             body.routine.parameters.append(symbol.variable.local)
             body.flow.update({symbol.variable: Binding(symbol.field.type, symbol.field.type)})
-    statements = [item for item in module.items if not isinstance(item, _DECLARATIONS)]
-    body.finish(body.run(n.Block(body.routine.span, statements), Use.RETURN).code)  # type: ignore[arg-type]
+    statements = [item for item in module.items if isinstance(item, n.Statement)]
+    body.finish(body.run(n.Block(body.routine.span, statements), Use.RETURN).code)
     return body
 
 

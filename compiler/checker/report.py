@@ -6,7 +6,7 @@ from luma.compiler.syntax import nodes as n
 from luma.core.codes import Code
 from luma.core.diagnostics import Diagnostic, Label, Span, closest
 
-_LONGEST_LIST = 12
+_LONGEST_LIST = 16
 _MOST_SUGGESTIONS = 50
 
 

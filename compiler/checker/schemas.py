@@ -1,6 +1,7 @@
 """Defines schemas: objects, with what they extend, and aliases, tagged or not."""
 
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
 from msgspec.structs import replace
@@ -49,7 +50,7 @@ def _object(body: Body, node: n.Schema, name: str) -> t.Type:
     ):
         return UNKNOWN
     if body.unit.index:
-        body.unit.index.fields(name, fields.values())
+        body.unit.index.fields(name, fields.values(), [base.name for base, _ in bases if base])
     setting = rules.Setting(fields, set(_defaulted(node.body)))
     branch = _branch(body, node.body, setting, None)
     inherited = [base for base, _ in bases if base]
@@ -229,12 +230,34 @@ def _tagged(body: Body, union: t.Type, node: n.SchemaAlias, tag: str) -> t.Type:
     return t.TaggedType(tag, tuple(members.values()))
 
 
+def refuse_bottomless(unit: Unit) -> None:
+    """A schema that must hold one of its own kind, and so on, has no value."""
+    needs = {
+        name: {
+            field.type.name: field.name
+            for field in shape.fields
+            if isinstance(field.type, t.NamedType)
+        }
+        for name, shape in unit.schemas.items()
+        if isinstance(shape, t.ObjectType)
+    }
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        chain = error.args[1][::-1]
+        message = f"no value could be a `{chain[0]}`, which must hold another: {' -> '.join(chain)}"
+        help_ = f"let it end: add `?` to the type of `{needs[chain[0]][chain[1]]}`"
+        unit.report.add(
+            Code.DEPENDENCY_CYCLE, message, unit.schemas.promised[chain[0]][0], help=help_
+        )
+
+
 def warn_of_ambiguity(unit: Unit) -> None:
     types = unit.types
     for span, union in unit.unions.items():
         objects = [types.bare(member) for member in types.members(union)]
         for one, other in combinations([o for o in objects if isinstance(o, t.ObjectType)], 2):
-            if _confusable(types, one, other):
+            if _confusable(types, one, other) or _confusable(types, other, one):
                 unit.report.add(
                     Code.AMBIGUOUS_UNION,
                     f"one value could be both {show(one)} and {show(other)}; the first would win",
@@ -245,7 +268,7 @@ def warn_of_ambiguity(unit: Unit) -> None:
 
 
 def _confusable(types: Types, one: t.ObjectType, other: t.ObjectType) -> bool:
-    """Whether a value that is a whole `other` would also pass as a `one`, which is tried first."""
+    """Whether a value that is a whole `other` would also pass as a `one`."""
     for field in one.fields:
         twin = field_of(other, field.name)
         if not twin and not types.optional(field):

@@ -17,6 +17,7 @@ from luma.compiler.ir import push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.codes import Code
+from luma.core.diagnostics import Diagnostic
 from luma.core.settings import SETTINGS
 
 _SCALARS: dict[type, t.Type] = {
@@ -109,7 +110,7 @@ def each_entry(
         else:
             settings.entries[word] = entry
             if place.unit.index:
-                place.unit.index.note(entry.key.span, word, keys[word].type, keys[word].description)
+                place.unit.index.key(entry.key.span, keys[word].type, keys[word].description)
             check(entry, keys[word])
         settings.sound &= all(found.is_warning for found in place.report.found[mark:])
 
@@ -126,12 +127,9 @@ def check_entry(body: Body, entry: n.Entry, key: Key, settings: Settings) -> Val
         leak(body, node, f"`{word}`")
     elif word == "api_key" and not types.has_secret(value.type) and value.type != t.NULL:
         help_ = 'write `getEnv("NAME")`, and put the key in the environment or in `.env`'
-        body.error(
-            Code.SECRET_LEAK,
-            "an API key cannot be written in a program",
-            entry.key.span,
-            help=help_,
-        )
+        message = "an API key cannot be written in a program"
+        # A bare place, since showing the line would copy the key into logs.
+        body.report.found.append(Diagnostic(Code.SECRET_LEAK, message, node.span.place, help_))
     elif key.literal and value.constant is UNSET:
         message = f"`{word}` must be known when the program is built"
         body.error(
@@ -160,7 +158,7 @@ def _revealed(type_: t.Type) -> t.Type:
 
 
 def _admitted(body: Body, entry: n.Entry, type_: t.Type, key: Key) -> bool:
-    """Whether the value's type will do. A string that is not known yet may prove to be an enum's."""
+    """Whether the value's type will do. A string known only at run time may suit an enum."""
     if type_ == t.STRING and "string" in body.types.kinds(key.type):
         return True
     mark = body.report.mark()

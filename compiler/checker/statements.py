@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from luma.compiler.checker.access import read, unknown_name
+from luma.compiler.checker.access import read
 from luma.compiler.checker.body import INVALID, Body, Use, Value, known, runs
-from luma.compiler.checker.coercion import coerce, require_data
+from luma.compiler.checker.coercion import coerce, downcast, require_data
 from luma.compiler.checker.flow import Binding, Variable
 from luma.compiler.checker.operators import operate
 from luma.compiler.checker.relations import Fit, rules_of
@@ -135,15 +135,18 @@ def _assign(body: Body, node: n.Assign, use: Use, expected: t.Type | None) -> Va
     if (update := _as_update(node)) and not (node.type or (not old and not node.op)):
         value = _update(body, variable, update, declared)
     else:
-        value = evaluate(body, node.value, Use.KEEP, declared or (old and old.type))
+        value = evaluate(body, node.value, Use.KEEP, declared or (old.type if old else None))
         if not body.live:
             return value
         if use is Use.RETURN and body.is_main and value.spooled and not declared:
             return deliver(body, value, node.value, use)
+        if node.type and declared:
+            value = downcast(body, value, node.value, declared)
         value = _store(body, variable, value, node.value, declared, node.target)
     if use is Use.DISCARD or not body.live:
         return value
-    if use is Use.RETURN and body.returns == t.NULL:
+    unprintable = body.is_main and body.types.contents(value.type) - {t.SECRET}
+    if use is Use.RETURN and (body.returns == t.NULL or unprintable):
         return nothing(body, value.code, use, node.span)
     variable.used = True
     held = Value(value.type, [value.code, variable.load(node.span)])
@@ -172,7 +175,9 @@ def _target(body: Body, node: n.Assign) -> Variable:
         )
         body.report.add(Code.TYPE_ERROR, message, name.span, also=also)
     elif node.op:
-        unknown_name(body, n.Name(name.span, name.text))
+        if not body.scope.excuses(name.text):
+            message, help_ = f"`{name.text}` has no value yet", "assign it first, in this function"
+            body.error(Code.UNKNOWN_NAME, message, name.span, help=help_)
     else:
         return _new_variable(body, name)
     return Variable(name.text, name.span, Binding(INVALID.type))
@@ -200,7 +205,7 @@ def _as_update(node: n.Assign) -> n.Binary | None:
 def _update(body: Body, variable: Variable, node: n.Binary, declared: t.Type | None) -> Value:
     assert isinstance(node.left, n.Name)
     types, before = body.types, body.flow.get(variable)
-    right = evaluate(body, node.right, Use.KEEP, declared or (before and before.type))
+    right = evaluate(body, node.right, Use.KEEP, declared or (before.type if before else None))
     if not body.live:
         return right
     first: Rope = ()

@@ -15,7 +15,9 @@ from luma.core.codes import Code
 from luma.core.diagnostics import Span
 from luma.core.effects import Purity
 
-SCALARS = {s.name: s for s in (t.STRING, t.INT, t.FLOAT, t.BOOL, t.NULL, t.JSON, t.SECRET, t.MEDIA)}
+SCALARS: dict[str, t.Type] = {
+    s.name: s for s in (t.STRING, t.INT, t.FLOAT, t.BOOL, t.NULL, t.JSON, t.SECRET, t.MEDIA)
+}
 _BOUNDS: dict[str, tuple[t.RuleKind, t.RuleKind]] = {
     "int": ("min", "max"),
     "float": ("min", "max"),

@@ -66,6 +66,8 @@ class Unit:
         """Each place where a parallel body uses an agent made outside it."""
         self.unions: dict[Span, t.Type] = {}
         """The untagged unions that are written out."""
+        self.totals: dict[n.Node, t.Type] = {}
+        """What each lambda that feeds itself last gave, so that nested ones are not redone."""
         self.visits: Counter[n.Node] = Counter()
         self.has_sensitive = False
 

@@ -1,0 +1,30 @@
+"""Checks a program for an editor: its diagnostics, and what each of its names means."""
+
+from msgspec import Struct
+
+from luma.compiler.frontend import Compilation
+from luma.compiler.index import Index
+from luma.compiler.reading import read_source
+from luma.compiler.sources import Reader
+from luma.core.diagnostics import Diagnostic, Source
+from luma.core.limits import DEFAULT_LIMITS, Limits
+
+
+class Analysis(Struct, frozen=True):
+    """Both cover the imported files too."""
+
+    diagnostics: list[Diagnostic]
+    index: Index
+
+
+def analyse(
+    source: Source, read: Reader | None = read_source, limits: Limits = DEFAULT_LIMITS
+) -> Analysis:
+    """Whatever is wrong with `source` is a diagnostic. Imports go from its name, a path."""
+    index = Index()
+    compilation = Compilation(source, limits, read, index)
+    index.unit = unit = compilation.unit
+    methods = [method for agent in unit.agents.values() for method in agent.methods.values()]
+    for symbol in [*unit.symbols, *methods]:
+        index.symbol(symbol.span, symbol)
+    return Analysis(compilation.found, index)
