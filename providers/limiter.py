@@ -10,6 +10,8 @@ from luma.providers.pace import Pace
 
 _FIRST_VOLLEY, _VOLLEY, _VOLLEY_SECONDS = 64, 32, 0.002
 """A fan-out opens in volleys, so that an early refusal can hold back the rest."""
+_LONGEST_PAUSE = 0.25
+"""For all requests, while the server refuses each one and asks for no longer a wait."""
 _CATCH_UP_SECONDS = 0.005
 """Timers are coarse: this much lateness is made up for."""
 
@@ -41,6 +43,8 @@ class Limiter:
         self._pace: Pace | None = None
         self._timed = bool(self._request_gap or self._token_gap)
         self._request_due = self._token_due = -inf
+        self._drag = 0.0
+        """After a pause, requests trickle out, so that few are lost if it was too short."""
         self._queue: list[tuple[int, int, int, asyncio.Future[int]]] = []
         self._arrivals = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -80,10 +84,11 @@ class Limiter:
 
     def refused(self, number: int, hint: float | None) -> None:
         """Slow down, since the server answered this request with a 429."""
+        now = asyncio.get_running_loop().time()
         if self._pace is None:
-            self._pace, self._timed, self._window = Pace(self.sent), True, self._ceiling
-        if self._pace.refused(number, self.sent) and hint:
-            self._request_due = max(self._request_due, asyncio.get_running_loop().time() + hint)
+            self._pace, self._timed, self._window = Pace(self.sent, now), True, self._ceiling
+        pause = min(self._pace.refused(number, now), max(hint or 0, _LONGEST_PAUSE))
+        self._request_due, self._drag = max(self._request_due, now + pause), pause
 
     def spent(self, tokens: int) -> None:
         """Correct an estimate by this many tokens, up or down."""
@@ -94,7 +99,7 @@ class Limiter:
     def abandon(self, fault: Fault) -> None:
         """The service refuses everything: fail those that wait, rather than try each in turn."""
         self.abandoned += 1
-        self._request_due = -inf
+        self._request_due, self._drag = -inf, 0.0
         while self._queue:
             if not (turn := heappop(self._queue)[3]).done():
                 turn.set_exception(Fault(fault.kind, fault.message, status=fault.status))
@@ -125,13 +130,14 @@ class Limiter:
             if held_back or self._request_due > since:
                 self._pace.quicken()
             gap = 1 / self._pace.rate
-        self._request_due = max(self._request_due, since) + gap
+        self._drag /= 2
+        self._request_due = max(self._request_due, since) + max(gap, self._drag)
         self._token_due = max(self._token_due, since) + tokens * self._token_gap
 
     def _tick(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
-        if self.in_flight + _VOLLEY > self._window or self._queue:
+        if self._queue:
             self._window = min(self._window + _VOLLEY, self._ceiling)
         self._release(held_back=True)

@@ -1,43 +1,68 @@
-"""The rate that a server allows, learnt from which requests it refuses."""
+"""The rate that a server allows, learnt from which requests it refuses.
 
-from math import inf
+At each refusal the server's allowance is used up. So the requests that passed between two
+refusals, over the time between them, measure its rate, whatever burst it permits.
+"""
 
-_FIRST_RATE, _SLOWEST, _FASTEST = 100.0, 0.5, 100_000.0
-_EVIDENCE = 3
-"""Refusals that make one measurement."""
+from collections import deque
+
+_FIRST_RATE, _SLOWEST, _FASTEST = 100.0, 0.2, 100_000.0
+_JITTER_SECONDS = 0.005
+"""Refusals of requests that left this close together may come back in any order."""
+_LONG_RUN = 3
+_SAMPLE = 40
+"""A measurement looks back over this many requests that passed."""
 
 
 class Pace:
-    """Requests a second. It creeps up, ever faster, and drops to what was seen to get through."""
+    """`rate` is requests a second. It creeps up, ever faster, and drops to what was measured."""
 
-    def __init__(self, sent: int) -> None:
+    def __init__(self, sent: int, now: float) -> None:
         self.rate = _FIRST_RATE
-        self._known = inf
-        """A rate that worked lately: below it, the pace recovers quickly."""
-        self._changed_at = sent
-        self._refusals: list[int] = []
-        self._calm = 0
+        self._first = sent
+        self._refusals = self._run = self._calm = 0
+        self._marks = deque([(now, 0)])
+        """When each run of refusals began, and how many requests had passed by then."""
+        self._best = self._measured = 0.0
+        self._stretch = _SAMPLE
+        """How many passed before the latest run. A server with long windows is probed gently."""
 
     def quicken(self) -> None:
         """One more request has left, which this pace had held back."""
         self._calm += 1
-        if self._known == inf:
-            growth = 0.05
-        elif self.rate < self._known:
-            growth = min(0.3, self._known / self.rate - 1)
-        else:
-            growth = min(0.00003 * self._calm, 0.05)
-        self.rate = min(self.rate * (1 + growth), _FASTEST)
+        growth = self._calm * (0.002 / self._stretch if self._measured else 0.002)
+        self.rate = min(self.rate * (1 + min(growth, 0.02)), _FASTEST)
 
-    def refused(self, number: int, sent: int) -> bool:
-        """Take in a refusal of request `number`. True if the server now refuses every request."""
-        if number <= self._changed_at:
-            return False
-        self._refusals.append(number)
-        if len(self._refusals) < _EVIDENCE:
-            return False
-        passed = 1 - (_EVIDENCE - 1) / (max(self._refusals) - min(self._refusals))
-        self.rate = max(self.rate * max(passed, 0.4) * 0.97, _SLOWEST)
-        self._known = self.rate if passed or self._known == inf else self._known * 0.97
-        self._changed_at, self._refusals, self._calm = sent, [], 0
-        return not passed
+    def refused(self, number: int, now: float) -> float:
+        """Take in a refusal of request `number`; gives the seconds for which all should pause."""
+        if number <= self._first:
+            return 0.0
+        self._refusals += 1
+        self._calm = 0
+        began, passed_before = self._marks[-1]
+        passed = number - self._first - self._refusals
+        if passed - passed_before <= self.rate * _JITTER_SECONDS:
+            self._run += 1
+            return (now - began) / 4  # Nothing passes: try ever more rarely.
+        self._stretch = max(passed - passed_before, _SAMPLE)
+        self._measure(now, passed)
+        return 0.0
+
+    def _measure(self, now: float, passed: int) -> None:
+        marks = self._marks
+        while len(marks) > 1 and passed - marks[1][1] >= _SAMPLE:
+            marks.popleft()
+        count, seconds = passed - marks[0][1], max(now - marks[0][0], 0.001)
+        marks.append((now, passed))
+        measured = max(count, 1) / seconds
+        # Some servers refuse at random, which slowing down would never cure. So the pace keeps to
+        # half of the best rate seen twice running, unless most requests are refused even then.
+        if measured < self._best / 4:
+            self._best /= 2
+        self._best = max(self._best, min(measured, self._measured))
+        self._measured = measured if count >= _SAMPLE else 0.0
+        # A server that counts in windows refuses in long runs, which pauses make cheap, and what
+        # is left unused of a window is lost. So there the pace errs on the fast side.
+        wanted = measured * (1.25 if self._run >= _LONG_RUN else 1.01)
+        floor = (self._best if count >= _SAMPLE else self.rate) / 2
+        self.rate, self._run = max(min(self.rate, wanted), floor, _SLOWEST), 1

@@ -61,7 +61,8 @@ class _History:
         self._limiter, self._retries, self._patient = limiter, retries, patient or retries > 0
         self._successes_at_start = self._successes = successes
         self._sent_at_failure, self._troubled_before = limiter.sent, limiter.troubled
-        self._attempts = self._spent = 0
+        self._attempts = self._spent = self._spent_waiting = 0
+        """Retries used, and those of them on 429s, which are given back when others pass."""
         self._troubled = self._was_stale = False
 
     async def waited_out(self, fault: Fault) -> bool:
@@ -99,10 +100,13 @@ class _History:
         backoff = min(_FIRST_BACKOFF * 2 ** min(self._spent, 10), _LONGEST_BACKOFF)
         backoff *= uniform(0.75, 1)
         if fault.kind is Kind.THROTTLED and others_pass and self._patient:
+            self._spent -= self._spent_waiting
+            self._spent_waiting = 0
             return backoff if hint is None else hint
         if self._spent >= self._retries:
             return None
         self._spent += 1
+        self._spent_waiting += fault.kind is Kind.THROTTLED
         if hint is None:
             return backoff
         # Nothing gets through, so a short hint would only use up the retries sooner.

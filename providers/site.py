@@ -141,6 +141,13 @@ class Site:
         """The system text of a first request."""
         return self._form(self._options.tool_choice).system
 
+    def check(self) -> None:
+        """Raise CAPABILITY_MISSING for what the model is known not to do. No I/O."""
+        if self._tools:
+            self._require("tool_calling", "call tools")
+        if self._options.reasoning not in (None, 0, "none"):
+            self._require("reasoning", "reason")
+
     def request(self, messages: Sequence[Message], final: bool = False) -> Request:
         """No I/O. A forced tool choice holds only until the first results."""
         choice = ""
@@ -274,10 +281,7 @@ class Site:
         return self.client.capabilities >= {"vision", "pdf"}
 
     def _frame(self, choice: str) -> _Frame:
-        if self._tools:
-            self._require("tool_calling", "call tools")
-        if self._options.reasoning not in (None, 0, "none"):
-            self._require("reasoning", "reason")
+        self.check()
         form, key = self._form(choice), self._adapter.turns_key
         body = _merged(self._adapter.frame(form), self.client.settings.extra_body)
         first_turns = body.pop(key, [])
