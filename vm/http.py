@@ -103,7 +103,7 @@ class _Request:
                     cache.put(key, response, lifetime)
         return response
 
-    async def send(self, span: Span) -> dict[str, Any]:
+    async def send(self, span: Span) -> Any:
         run, options, once = self._run, self.options, self.access is Access.WRITE
         transport = run.runtime.shared("transport", Transport)
         seconds = options.timeout or run.limits.request_seconds
@@ -129,8 +129,7 @@ class _Request:
             response = await persist(attempt, transport.limiter(origin), 0 if once else _RETRIES)
         except Fault as fault:
             raise self._error(fault, origin) from None
-        value = self._decode(response)
-        return value if self.shown == self._sent else dict(run.redact(value))
+        return run.environment.redact(self._decode(response), among=self._sent)
 
     def _encode(self, transport: Transport) -> tuple[Route, bytes]:
         options, url = self.options, self._url.partition("#")[0]

@@ -51,6 +51,9 @@ class _Call(Effect):
     def perform(self) -> Awaitable[Any]:
         return self._state.submit(self)
 
+    def detail(self) -> str:
+        return preview(self.key)
+
     async def settle(self, token: str) -> bool | None:
         return await self._state.has_receipt(token)
 

@@ -69,9 +69,10 @@ class Database:
 
 
 class Server:
-    """As root it runs as `nobody`, since PostgreSQL refuses root."""
+    """As root it runs as `nobody`, since PostgreSQL refuses root. Only `durable` ones sync."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, durable):
+        self.durable = durable
         self.folder, self.port, self._numbers = Path(folder), free_port(), count()
         self._user, self._process = {}, None
         if os.geteuid() == 0:
@@ -123,7 +124,8 @@ class Postgres(Server):
         self.check(self.spawn(self.program("initdb"), *options.split()).wait() == 0)
 
     def command(self):
-        return [self.program("postgres"), *f"-D data -h 127.0.0.1 -p {self.port} -k".split(), ""]
+        options = f"-D data -h 127.0.0.1 -p {self.port} -c fsync={self.durable}"
+        return [self.program("postgres"), *options.split(), "-k", ""]
 
     async def execute(self, database, statements):
         import asyncpg
@@ -161,6 +163,7 @@ class MariaDb(Server):
             *self._options(),
             *f"--bind-address=127.0.0.1 --port={self.port} --skip-name-resolve".split(),
             *(f"--socket={self.folder}/socket", f"--init-file={self.folder}/init.sql"),
+            f"--innodb-flush-log-at-trx-commit={1 if self.durable else 2}",
             "--character-set-server=utf8mb4",
         ]
 
@@ -185,10 +188,10 @@ class MariaDb(Server):
 
 
 @contextmanager
-def _serving(kind):
+def _serving(kind, durable):
     folder, server = tempfile.mkdtemp(prefix="luma-db-"), None
     try:
-        server = kind(folder)
+        server = kind(folder, durable)
         server.start()
         yield server
     finally:
@@ -197,9 +200,9 @@ def _serving(kind):
         shutil.rmtree(folder)
 
 
-def postgres():
-    return _serving(Postgres)
+def postgres(durable=False):
+    return _serving(Postgres, durable)
 
 
-def mariadb():
-    return _serving(MariaDb)
+def mariadb(durable=False):
+    return _serving(MariaDb, durable)

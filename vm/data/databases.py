@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from luma.core.codes import Code
@@ -28,14 +28,11 @@ class Databases:
         self._statements: dict[tuple[str, str], Statement] = {}
         self._sources: dict[DatasourceSettings, Source] = {}
 
-    @cached_property
-    def _used(self) -> list[Declaration]:
-        return self._run.program.used_by(Op.QUERY) + self._run.program.used_by(Op.COMMAND)
-
     async def prepare(self) -> None:
         """Find a bad URL, a missing extra or a server that is down before anything is spent."""
+        program = self._run.program
         verbs: dict[str, set[str]] = {}
-        for declaration in self._used:
+        for declaration in program.used_by(Op.QUERY) + program.used_by(Op.COMMAND):
             name = self.statement(declaration).settings.datasource
             verbs.setdefault(name, set()).add(declaration.kind)
         if not self._run.offline:
@@ -95,7 +92,7 @@ class Databases:
     def _source(self, name: str) -> Source:
         """Datasources with one URL share a source."""
         if (settings := self._settings(name)) not in self._sources:
-            writes = any(declaration.kind == "command" for declaration in self._used)
+            writes = bool(self._run.program.declarations("command"))
             with self._blaming(name):
                 self._sources[settings] = open_source(self._run, settings, writes)
         return self._sources[settings]

@@ -12,6 +12,7 @@ from luma.core.errors import LumaError
 from luma.core.sensitive import HIDDEN
 from luma.core.settings import StatementSettings
 from luma.core.sql import Dialect, InvalidSql, scan
+from luma.core.values import preview
 from luma.vm.bytecode import Declaration
 from luma.vm.data.connection import Write
 from luma.vm.data.faults import Fault
@@ -180,6 +181,10 @@ class Command(Effect):
             value = []
         validator = statement.run.validator(self.result_type)
         return validator.accept(value, f"the result of {statement.subject}")
+
+    def detail(self) -> str:
+        statement = self._statement
+        return "" if statement.is_discreet else preview(statement.run.redact(self._values), 160)
 
     async def settle(self, token: str) -> bool | None:
         try:

@@ -13,7 +13,7 @@ from luma.vm.data.wanted import Wanted
 Values = Mapping[str, Any]
 _IN = re.compile(r"(\bnot\s+)?\bin\s*(\(\s*)?\Z", re.IGNORECASE)
 _CLOSE = re.compile(r"\s*\)")
-_NO_ROWS = "select null from (select 1) as nothing where 1 = 0"
+_NO_ROWS = "select null from (select 1) as t where 1 = 0"
 _ROW_VERBS = ("insert", "update", "delete", "replace", "merge", "with")
 
 

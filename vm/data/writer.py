@@ -104,7 +104,8 @@ class Writer:
         """Fail the writes that `error` is known to concern, and queue the rest again."""
         writes = transaction.waiting
         kind = error.kind if isinstance(error, Fault) else None
-        if transaction.token is not None and kind in (Kind.LOST, Kind.TIMEOUT):
+        cut_off = kind is Kind.LOST or (kind is Kind.TIMEOUT and not transaction.applied)
+        if cut_off and transaction.token is not None:
             if await self._was_committed(transaction, error):
                 _deliver(transaction)
             writes = transaction.waiting

@@ -1,0 +1,147 @@
+"""Round trips: what a command writes, a query reads back."""
+
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from luma.core import types as t
+from luma.vm.data.wanted import Wanted
+from tests.support.statements import HEAD, SERVERS, declare, only
+
+DOCUMENT = {"a": [1, "x", None, 2.5], "b": {"c": True}}
+COLUMNS = {
+    # name: its Luma type, a value, and the column's type in SQLite, DuckDB, PostgreSQL and MariaDB
+    "big": ("int", -(2**63), *["bigint"] * 4),
+    "ratio": ("float", 0.1 + 0.2, "real", "double", "float8", "double"),
+    "single": ("float", 0.1, "real", "real", "real", "float"),
+    "price": ("float", 19.99, *["decimal(10, 2)"] * 4),
+    "whole": ("int", 2**62 + 1, *["decimal(20, 0)"] * 4),
+    "exact": ("string", "12345678901234567890.0123456789", "text", *["decimal(30, 10)"] * 3),
+    "flag": ("bool", True, *["boolean"] * 4),
+    "words": ("string", "Zoë 🙂 'q' \\ %s\n", *["text"] * 4),
+    "born": ("string", "2026-02-28", "text", *["date"] * 3),
+    "clock": ("string", "09:05:00", "text", *["time"] * 3),
+    "wall": (
+        "string",
+        "2026-02-28T09:05:00.123456",
+        "text",
+        "timestamp",
+        "timestamp",
+        "datetime(6)",
+    ),
+    "moment": ("string", "2026-02-28T09:05:00Z", "text", *["timestamptz"] * 2, "timestamp null"),
+    "uid": ("string", "0190a1b2-c3d4-7e5f-8a9b-0c1d2e3f4a5b", "text", *["uuid"] * 3),
+    "doc": ("json", DOCUMENT, "text", "json", "jsonb", "json"),
+    "scalar": ("json", "12", "text", "json", "jsonb", "json"),
+    "typed": ("Row", {"id": 1, "body": "b"}, "text", "json", "json", "json"),
+    "tags": ("string[]", ["a", 'b,"c"'], "text", "text[]", "text[]", "json"),
+    "listed": ("string[]", ["a", "b"], "text", "json", "jsonb", "json"),
+}
+
+
+def test_every_kind_of_value_and_null(project, db):
+    position = 2 + ["sqlite", "duckdb", "postgresql", "mysql"].index(db.kind)
+    db.sql(f"create table v (n int, {', '.join(f'{n} {c[position]}' for n, c in COLUMNS.items())})")
+    fields = "n: int, " + ", ".join(f"{name}: {column[0]}?" for name, column in COLUMNS.items())
+    source = HEAD + f"schema V {{ {fields} }}\ninput rows: V[]\n"
+    source += declare(
+        f"command put({fields})", f"insert into v values (:n, :{', :'.join(COLUMNS)})"
+    )
+    source += declare("query get() -> V[]", "select * from v order by n")
+    rows = [{"n": 1} | {n: c[1] for n, c in COLUMNS.items()}, {"n": 2} | dict.fromkeys(COLUMNS)]
+    read = project.run(source + "command put(rows)\nquery get()", inputs={"rows": rows}).value
+    assert read == rows and read[0]["flag"] is True
+
+
+@only("duckdb", "postgresql", "mysql")
+def test_a_time_with_a_zone_is_the_same_instant_and_text_stays_text(project, db):
+    db.sql(
+        f"create table v (note text, moment {'timestamp' if db.kind == 'mysql' else 'timestamptz'})"
+    )
+    source = HEAD + declare(
+        "command put(at: string, same: string)", "insert into v values (:at, :same)"
+    )
+    source += declare("query since(at: string) -> json[]", "select * from v where moment > :at")
+    source += declare("command drop(at: string)", "delete from v where moment < :at")
+    source += """
+        at = "2026-03-01T01:00:00+02:00"
+        command put({at, same: at})
+        command put({at, same: at})
+        gone = command drop({at: "2026-03-01T00:30:00+02:00"})
+        after = query since({at: "2026-02-28T18:30:00-05:00"})
+        return [gone.affected, after, query since({at: "2026-03-01T00:59:00+02:00"})]
+    """
+    row = {"note": "2026-03-01T01:00:00+02:00", "moment": "2026-02-28T23:00:00Z"}
+    assert project.run(source).value == [0, [], [row, row]]
+
+
+@only("duckdb", "postgresql")
+def test_what_is_not_finite_is_not_taken_for_null(project, db):
+    source = HEAD + declare("query q() -> float?", "select 'NaN'::float8") + "query q()"
+    project.fails(source, "VALIDATION_FAILED", "NaN")
+
+
+@only("postgresql")
+def test_postgres_types(project, db):
+    db.sql("create type mood as enum ('ok')", "create domain day as date")
+    sql = (
+        "select :span::interval as span, :mood::mood as mood, :ip::inet as ip, :day::day as day,"
+        " :days::date[] as days, '{\"a\": 1}'::jsonb ? 'a' as has, array[1.50] as amounts"
+    )
+    signature = (
+        "query q(span: string, mood: string, ip: string, day: string, days: string[]) -> json"
+    )
+    given = {
+        "span": "P1M2D",
+        "mood": "ok",
+        "ip": "10.0.0.1",
+        "day": "2026-01-02",
+        "days": ["2026-01-03"],
+    }
+    source = HEAD + declare(signature, sql) + "input given: json\nquery q(given)"
+    assert project.run(source, inputs={"given": given}).value == given | {
+        "has": True,
+        "amounts": [1.5],
+    }
+
+
+@only("sqlite")
+def test_binary_and_broken_text_fail_their_row_alone(project, db):
+    db.sql(
+        "update t set body = x'00ff' where id = 1",
+        "update t set body = cast(x'ff' as text) where id = 3",
+    )
+    source = HEAD + declare("query q() -> Row[]", "select * from t")
+    source += "parallel over r in query q() { r.body } catch e { e.code }"
+    assert project.run(source).value == ["VALIDATION_FAILED", "b", "VALIDATION_FAILED"]
+
+
+@SERVERS
+def test_a_value_that_does_not_fit_fails_its_row_alone(project, db):
+    db.sql("create table v (id int, short varchar(3), born date)")
+    source = HEAD + declare(
+        "command put(id: int, short: string, born: string)",
+        "insert into v values (:id, :short, :born)",
+    )
+    source += """
+        input rows: tuple<string, string>[]
+        parallel over id, r in rows {
+            command put({id, short: r[0], born: r[1]})
+            "ok"
+        } catch e { e.code }
+    """
+    day = "2026-01-01"
+    rows = [["a", day], ["long", day], ["b", day], ["c", "2026-02-30"], ["\0", day], ["d", day]]
+    kept = [0, 2, 5] if db.kind == "postgresql" else [0, 2, 4, 5]
+    outcomes = project.run(source, inputs={"rows": rows}).value
+    assert outcomes == ["ok" if n in kept else "DATA_ERROR" for n in range(6)]
+    assert db.sql("select id from v order by id") == [(n,) for n in kept]
+
+
+@pytest.mark.parametrize("type_", [t.STRING, t.JSON, t.INT])
+@given(number=st.decimals(allow_nan=False, allow_infinity=False))
+def test_only_a_declared_float_rounds_an_exact_number(type_, number):
+    [value] = Wanted([type_], {}).column((number,), "")
+    assert Decimal(str(value)) == number
