@@ -31,10 +31,18 @@ def run_program(program: Program, options: Options) -> int:
     output, started = claim_standard_output(), monotonic()
     stop_on_signals(run)
 
+    def deliver(value: Any) -> None:
+        if options.plan:
+            from luma.cli.plan_report import plan_report
+
+            print(plan_report(value), file=sys.stderr)
+        if not (options.plan and output.isatty()):
+            _write(value, output)
+
     async def execute() -> None:
         async with run.runtime:
             with Display(run):
-                await run.execute(lambda value: _write(value, output))
+                await run.execute(deliver)
 
     failure = None
     loop = new_event_loop() if run.machine.linkage.suspending else asyncio.new_event_loop()
@@ -42,6 +50,10 @@ def run_program(program: Program, options: Options) -> int:
         loop.run_until_complete(execute())
     except LumaError as error:
         failure = error
+    if run.profile:
+        from luma.cli.profile_report import print_profile
+
+        print_profile(program, run.profile)
     show(with_source(program, diagnostic) for diagnostic in run.findings.unread())
     if failure:
         show(with_source(program, diagnostic) for diagnostic in failure.diagnostics)

@@ -87,7 +87,7 @@ class Diagnostic(Struct, frozen=True):
             return f"\x1b[{style}m{text}\x1b[0m" if colour else text
 
         level, tint = ("warning", "1;33") if self.is_warning else ("error", "1;31")
-        out = [paint(tint, f"{level}[{self.code}]") + f": {_printable(self.message)}"]
+        out = [paint(tint, f"{level}[{self.code}]") + f": {printable(self.message)}"]
         if self.place:
             out.append(f"  --> {self.place}")
         if isinstance(self.primary, Label):
@@ -108,9 +108,9 @@ class Diagnostic(Struct, frozen=True):
                 mark, style = ("^", tint) if label is self.primary else ("-", "34")
                 marks = paint(style, f"{mark * length} {label.text}".rstrip())
                 out.append(f"{'':>{width}} | {'':>{indent}}{marks}")
-        out += [_printable(note) for note in self.notes]
+        out += [printable(note) for note in self.notes]
         if self.help:
-            out.append(f"{paint('1;36', 'help')}: {_printable(self.help)}")
+            out.append(f"{paint('1;36', 'help')}: {printable(self.help)}")
         return "\n".join(out)
 
 
@@ -123,13 +123,13 @@ def _excerpt(span: Span) -> tuple[str, int, int]:
     if len(line) > _WIDEST_LINE:
         line = line[:_WIDEST_LINE] + "…"
     length = max(1, min(span.end - span.start, len(line) - start))
-    return _printable(line.replace("\t", " ")), start, length
+    return printable(line.replace("\t", " ")), start, length
 
 
 _CONTROLS = dict.fromkeys({*range(32), *range(127, 160)} - {9, 10}, "\ufffd")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Keep text from a file or a model from driving the terminal."""
     return text.translate(_CONTROLS)
 

@@ -6,11 +6,13 @@ Every effect is an `Effect` handed to `Fiber.perform`, which passes it through t
 
 from collections.abc import Awaitable, Callable
 from enum import Enum, IntEnum
+from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct
 
 from luma.core.types import JSON, Type
+from luma.core.values import encode
 
 
 class Purity(IntEnum):
@@ -65,6 +67,12 @@ class Effect:
     def perform(self) -> Awaitable[Any]:
         """Really do it. A WRITE that cannot tell whether it happened raises WRITE_IN_DOUBT."""
         raise NotImplementedError
+
+    def digest(self) -> bytes:
+        """What a journal or a recording knows it by. A type's name is no part of a question."""
+        name = "" if self.access is Access.ANSWER else self.name
+        request = self.request if type(self.request) is bytes else encode(self.request)
+        return sha256(f"{self.kind} {name} ".encode() + request).digest()[:16]
 
     def keeps(self, result: Any) -> bool:
         """Whether this result is worth storing."""

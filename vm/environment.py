@@ -20,6 +20,8 @@ class Environment:
 
     def __init__(self, root: Path, given: Mapping[str, str] | None, offline: bool) -> None:
         self._root, self._given, self._offline = root, given, offline
+        self.recorded: Mapping[str, str] = {}
+        """Settings that a recording holds, which come before all others."""
         self._origins: dict[str, str] = {}
         """Each spelling of a secret, with the secret that it spells."""
         self._secrets: list[str] = []
@@ -34,6 +36,8 @@ class Environment:
 
     def setting(self, name: str) -> str | None:
         """A variable that is not a secret."""
+        if name in self.recorded:
+            return self.recorded[name] or None
         if self._given is not None:
             return self._given.get(name) or None
         return os.environ.get(name) or self._file.get(name) or None

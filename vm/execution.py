@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from luma.vm.data.databases import Databases
     from luma.vm.http import Http
     from luma.vm.journal.layer import Journal
+    from luma.vm.mocks import Mocks
+    from luma.vm.plan.planner import Planner
     from luma.vm.runtime import Runtime
     from luma.vm.state import State
     from luma.vm.telemetry.profile import Profile
@@ -69,7 +71,8 @@ class Run:
         self.recorder: Recorder | None = None
         self.journal: Journal | None = None
         self.profile: Profile | None = None
-        self.mocks: Any = None
+        self.planner: Planner | None = None
+        self.mocks: Mocks | None = None
         self.executor: Any = None
         """Runs the bodies of the outermost `parallel over` elsewhere, if it is set."""
         self.stopped: LumaError | None = None
@@ -274,4 +277,5 @@ class Run:
             arguments = await prepare(self)
             test = self.options.test
             entry = bytecode.main if test is None else bytecode.tests[test].function
-            return await self.machine.start(fiber, entry, arguments)
+            work = self.machine.start(fiber, entry, arguments)
+            return await (self.planner.report_on(work) if self.planner else work)

@@ -108,7 +108,9 @@ class _FanOut:
         self.group, self.limit, self.machine = fiber.branch(), limit, run.machine
         self.group.fanned_out = True
         self.elements = enumerate(elements)
-        self.body = run.executor.bound(body) if outermost and run.executor else body.bound(fiber)
+        self.body = (
+            run.executor.bound(body, fiber) if outermost and run.executor else body.bound(fiber)
+        )
         self.handler = handler.bound(fiber) if handler else None
         self.results: list[Any] | Spool | None = None
         if site.results != "unused":

@@ -46,13 +46,10 @@ class Fiber:
         """That of its latest effect or branch."""
         return f"{self.path}{self.ordinal}"
 
-    def next_position(self) -> str:
-        self.ordinal += 1
-        return f"{self.path}{self.ordinal}"
-
     def branch(self) -> "Fiber":
         """A fiber for concurrent work. Make branches in an order that scheduling cannot change."""
-        child = Fiber(self.run, self.place, self.next_position() + ".")
+        self.ordinal += 1
+        child = Fiber(self.run, self.place, f"{self.path}{self.ordinal}.")
         child.agent, child.parent_id, child.fanned_out = self.agent, self.parent_id, self.fanned_out
         child.held = self.held
         return child
@@ -61,6 +58,7 @@ class Fiber:
         run = self.run
         if run.stopped:
             raise run.stopped
+        self.ordinal += 1
         if effect.access in _WRITES:
             return finishing(run.layer.perform(self, effect))
         return run.layer.perform(self, effect)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from luma.vm.fiber import Fiber
     from luma.vm.machine import Machine
 
-_Step = tuple[Callable[..., Awaitable[None] | None], Any, int, Place]
+_Step = tuple[Callable[..., Awaitable[None] | None], Any, int, Place | None]
 _EXHAUSTED = object()
 
 
@@ -82,13 +82,14 @@ class Interpreted:
 
     def step(self, pc: int) -> _Step:
         op, operand, linkage = self.layout.ops[pc], self.function.code[pc][1], self.linkage
-        code = _handler(op, linkage.meaning(op, operand, self.suspends))
+        meaning = linkage.meaning(op, operand, self.suspends)
         if linkage.calls(op, operand):
             value = self.machine.function(operand)
         else:
             value = self.machine.own(linkage.operand(op, operand))
-        handler = FunctionType(code, self.machine.namespace)
-        step = handler, value, spread(linkage.bytecode, op, operand), self.place(pc)
+        handler = FunctionType(_handler(op, meaning), self.machine.namespace)
+        count = spread(linkage.bytecode, op, operand) if "..." in op.inputs else 0
+        step = handler, value, count, self.place(pc) if "{place}" in meaning else None
         self.steps[pc] = step
         return step
 

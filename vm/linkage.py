@@ -24,6 +24,7 @@ class Linkage:
         self.program, self.bytecode = program, program.bytecode
         self.suspending = self._find_suspending()
         self.may_run_long = not _LONG_RUNNING.isdisjoint(program.ops)
+        self.runs = 0
         self._layouts: dict[int, Layout] = {}
 
     def layout(self, index: int) -> Layout:
@@ -82,6 +83,6 @@ class Linkage:
         """What `{operand}` stands for, unless it is a local or a callable."""
         if op.operand is Operand.LIBRARY:
             return self.program.library[operand].implementation
-        if op.operand is Operand.FUNCTION or not isinstance(op.operand.value, str):
+        if op.operand is Operand.FUNCTION or not op.operand.table:
             return operand
-        return getattr(self.bytecode, op.operand.value)[operand]
+        return getattr(self.bytecode, op.operand.table)[operand]

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from luma.vm.translator import Translation
 
 Watcher = Callable[[Op, Place, Fiber], object]
+_RUNS_BEFORE_HOT = 8
 
 
 class _Consts(dict[int, Any]):
@@ -49,6 +50,7 @@ class Machine:
     def __init__(self, run: "Run") -> None:
         self.run, limits = run, run.limits
         self.linkage = run.program.derived(Linkage, lambda: Linkage(run.program))
+        self.linkage.runs += 1
         self.watchers: list[Watcher] = []
         """Opcode hooks. Add them before anything runs: with any, all code is interpreted."""
         self.namespace: dict[str, Any] = NAMES | {
@@ -100,9 +102,9 @@ class Machine:
         return function
 
     def _link(self, index: int) -> Callable[..., Any]:
-        ops = self.linkage.layout(index).ops
-        runs_once = index == self.linkage.bytecode.main and Op.LOOP not in ops and Op.FOR not in ops
-        translation = None if runs_once or self.watchers else self._translation(index)
+        translation = (
+            self._translation(index) if self._is_hot(index) and not self.watchers else None
+        )
         if translation is None:
             return Interpreted(self, index).callable()
         for name, value in translation.bindings.items():
@@ -112,6 +114,13 @@ class Machine:
         exec(translation.module, self.namespace)
         function: Callable[..., Any] = self.namespace[f"f{index}"]
         return function
+
+    def _is_hot(self, index: int) -> bool:
+        """Translating costs more than interpreting once, so code that runs once is interpreted."""
+        if index != self.linkage.bytecode.main or self.linkage.runs > _RUNS_BEFORE_HOT:
+            return True
+        ops = self.linkage.layout(index).ops
+        return Op.LOOP in ops or Op.FOR in ops
 
     def _translation(self, index: int) -> "Translation | None":
         from luma.vm.translator import translate

@@ -31,6 +31,9 @@ class Operand(Enum):
     ASK = "asks"
     FANOUT = "fanouts"
 
+    def __init__(self, value: int | str) -> None:
+        self.table = value if isinstance(value, str) else ""
+
 
 def _int(expression: str) -> str:
     return f"_ if {MIN_INT} <= (_ := {expression}) <= {MAX_INT} else checked_int(_)"
@@ -69,6 +72,8 @@ class Op(Enum):
         self.meaning, self.purity = meaning, purity
         self.inputs, self.outputs = (side.split() for side in stack.split("->"))
         self.awaits = "await " in meaning
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and opcodes are looked up often.
 
     # fmt: off
     # Values and variables.

@@ -90,6 +90,20 @@ def _attach_layers(run: "Run", inputs: dict[str, Any]) -> None:
         from luma.vm.journal.layer import Journal
 
         run.layer = run.journal = Journal(run, inputs, replayable)
+    if options.record or options.replay:
+        from luma.vm.recording import Player, Tape
+
+        run.layer = (
+            Player(run, options.replay) if options.replay else Tape(run, options.record or "")
+        )
+    if options.plan:
+        from luma.vm.plan.planner import Planner
+
+        run.layer = run.executor = run.planner = Planner(run, inputs)
+    elif options.test is not None:
+        from luma.vm.mocks import Mocks
+
+        run.layer = run.mocks = Mocks(run)
 
 
 def _may_write_once(program: Program) -> bool:

@@ -68,7 +68,7 @@ def _function(bytecode: Bytecode, function: Function) -> None:
         if (op := BY_CODE.get(code)) is None:
             raise Malformed(f"opcode {code} is unknown")
         kind = op.operand
-        size = sizes[kind] if kind in sizes else len(getattr(bytecode, str(kind.value)))
+        size = len(getattr(bytecode, kind.table)) if kind.table else sizes[kind]
         if not (0 <= operand < size and _suits(bytecode, function, op, operand)):
             raise Malformed(f"{op.name} has a wrong operand")
         if _purity(bytecode, op, operand) > function.purity:

@@ -57,7 +57,7 @@ _OPTIONS: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
     ],
     "running": [
         ("--record FILE", "save what every effect gave", {}),
-        ("--replay FILE", "run from such a file, touching nothing", {}),
+        ("--replay FILE", "run from such a file; only files are really written", {}),
         ("--executor", "where fan-out runs", {"choices": ("local", "ray"), "default": "local"}),
     ],
 }

@@ -26,13 +26,6 @@ def journal_path(run: "Run", inputs: dict[str, Any]) -> Path:
     return run.state_dir / f"journal-{sha256(owner).hexdigest()[:24]}.sqlite"
 
 
-def digest(effect: Effect) -> bytes:
-    """What tells one effect from another. A type's name is no part of an answer's request."""
-    name = "" if effect.access is Access.ANSWER else effect.name
-    request = effect.request if type(effect.request) is bytes else encode(effect.request)
-    return sha256(f"{effect.kind} {name} ".encode() + request).digest()[:16]
-
-
 class _CarriedSpending(Spending):
     def __init__(self, file: JournalFile) -> None:
         self._file = file
@@ -102,9 +95,9 @@ class Journal(Layer):
 
     def perform(self, fiber: Fiber, effect: Effect) -> Awaitable[Any]:
         if self.replayable:
-            return self._step(fiber, effect, fiber.next_position())
+            return self._step(fiber, effect, fiber.position)
         if effect.access is Access.ANSWER:
-            return self._answer(fiber, effect, fiber.next_position(), digest(effect))
+            return self._answer(fiber, effect, fiber.position, effect.digest())
         return effect.perform()
 
     async def _answer(self, fiber: Fiber, effect: Effect, position: str, request: bytes) -> Any:
@@ -134,7 +127,7 @@ class Journal(Layer):
         return result
 
     async def _step(self, fiber: Fiber, effect: Effect, position: str) -> Any:
-        request, once = digest(effect), effect.access is Access.WRITE
+        request, once = effect.digest(), effect.access is Access.WRITE
         step = Step(0, position, request, once, f"{effect.kind} {effect.name} at {fiber.place}")
         if self.replaying and (recorded := await self._recorded(fiber, effect, step)):
             if recorded.state == "skipped":

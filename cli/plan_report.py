@@ -1,0 +1,69 @@
+"""A plan in words."""
+
+from collections.abc import Iterator
+from textwrap import indent
+from typing import Any
+
+from luma.cli.progress import counted, dollars
+from luma.core.diagnostics import printable
+
+_LONGEST_MESSAGE = 2000
+_UNKNOWN = {"count": "how often it runs", "request": "what it sends"}
+
+
+def plan_report(plan: dict[str, Any]) -> str:
+    return printable("\n".join(_lines(plan)))
+
+
+def _lines(plan: dict[str, Any]) -> Iterator[str]:
+    yield "Plan: nothing was asked or written."
+    for title, sites in (("Reads", plan["reads"]), ("Would run", plan["skipped"])):
+        if sites:
+            yield f"\n{title}"
+        for site in sites:
+            rows = "" if site["rows"] is None else f", {counted(site['rows'], 'row')}"
+            told = f"{site['kind']} {site['name']}: {counted(site['calls'], 'call')}{rows}"
+            yield f"  {site['source']}  {told}"
+            yield from _doubts(site)
+    for site in plan["asks"]:
+        yield from _ask(site)
+    for source, count in plan["stopped_at"].items():
+        yield f"\nunknown: what follows {source} needs a real answer ({counted(count, 'time')})"
+    total = plan["total"]
+    yield f"\nTotal: {_amounts(total['calls'], total)}"
+    if not total["complete"]:
+        yield "  This counts a stand-in for each answer, so the parts marked unknown may differ."
+    if total["calls"]:
+        yield "  Repairs and tool rounds come on top; --max-cost is a ceiling on all of it."
+
+
+def _doubts(site: dict[str, Any]) -> Iterator[str]:
+    if site["unknown"]:
+        what = " and ".join(_UNKNOWN[part] for part in site["unknown"])
+        yield f"    unknown: {what}; an answer or a write decides"
+
+
+def _ask(site: dict[str, Any]) -> Iterator[str]:
+    if not site["calls"]:
+        yield f"\nAsk at {site['source']}: not reached"
+    else:
+        yield f"\nAsk at {site['source']} -> {site['name']}, of {site['model']}"
+        yield f"  {_amounts(site['calls'] - site['held'], site)}"
+    yield from _doubts(site)
+    for number, prompt in enumerate(site["prompts"], 1):
+        yield f"  prompt {number}:"
+        for index, message in enumerate(prompt):
+            first = site["prompts"][0]
+            if number > 1 and index < len(prompt) - 1 and message in first[:-1]:
+                continue  # The first prompt has shown the role and the examples.
+            text = message["text"]
+            if len(text) > _LONGEST_MESSAGE:
+                text = f"{text[:_LONGEST_MESSAGE]}… ({len(text):,} characters)"
+            yield indent(f"[{message['role']}] {text}", "    ")
+
+
+def _amounts(calls: int, part: dict[str, Any]) -> str:
+    cost = " to ".join(map(dollars, dict.fromkeys(part["cost"] or [None])))
+    held = f" ({counted(part['held'], 'more answer')} already held)" if part["held"] else ""
+    tokens = ["{:,} to {:,}".format(*part[key]) for key in ("input_tokens", "output_tokens")]
+    return f"{counted(calls, 'call')}{held}, {tokens[0]} tokens in, {tokens[1]} out, {cost}"
