@@ -28,7 +28,7 @@ class Style(Struct, frozen=True):
     """What ends each item when each has a line."""
     padding: str = ""
     keeps_open: bool = True
-    """Whether a newline before the first item keeps the items on their own lines."""
+    """Whether a newline before the first item, or any of `ENTRIES`, keeps each on its own line."""
 
 
 STATEMENTS = Style("{", "}", "; ", padding=" ")
@@ -83,7 +83,8 @@ class Sequences:
         if style.keeps_open and items:
             first = items[0].span.start
             opener = self.text.rfind(style.opener, start, first)
-            if self.text.find("\n", opener, first) >= 0:
+            last = items[-1].span.start if style is ENTRIES else first
+            if self.text.find("\n", opener, last) >= 0:
                 inside.append(FORCED)
         edge = Line(style.padding)
         return [style.opener, Indent([edge, inside]), edge, style.closer]

@@ -72,7 +72,8 @@ def _quote_lesson(written: str, content: str) -> tuple[str, str]:
 _SCHEMA = "describe data with `schema {name} {{ field: type }}`"
 _STATEMENT_WORDS: dict[str, tuple[tuple[str, ...], str]] = {
     **dict.fromkeys(
-        ["def", "function", "func", "fun"], (("fn",), "write `fn {name}(x: int) -> int {{ … }}`")
+        ["def", "function", "func", "fun"],
+        (("fn",), "write `fn {name}(name: type) -> type {{ … }}`"),
     ),
     **dict.fromkeys(["let", "var", "val"], ((), "assigning makes the variable: `{name} = …`")),
     **dict.fromkeys(["interface", "struct"], (("schema",), _SCHEMA)),

@@ -2,7 +2,8 @@
 
 A lesson's pattern is searched for in the item where the parser is stuck, written with one space
 between tokens, `""` for each string, `⏎` for a newline that counts and `»` before the token that
-cannot follow. `N` stands for a name. The group `at` is what to underline, by default that token.
+cannot follow, then `↵` if the item only reached that token's line for want of an end.
+`N` stands for a name. The group `at` is what to underline, by default that token.
 The message and the help can use any group, as the source spells it.
 """
 
@@ -15,6 +16,7 @@ from luma.compiler.syntax.tokens import Token
 from luma.core.diagnostics import closest
 
 _BEFORE, _AFTER = 60, 30
+_TYPE_NAMES = {"str": "string", "number": "float", "boolean": "bool", "any": "json", "Any": "json"}
 
 
 class Lesson(Struct):
@@ -24,6 +26,8 @@ class Lesson(Struct):
     help: str
     mendable: bool
     """Whether only something small is missing, so that the rest of the item can be read."""
+    explains_line: bool
+    """Whether errors already found in the rest of the line come from this one."""
 
 
 class _Rule(Struct):
@@ -31,8 +35,9 @@ class _Rule(Struct):
     message: str
     help: str
     expects: str = ""
-    """A type of token that must be one of those that could have followed."""
+    """A type of token that could have followed."""
     mendable: bool = False
+    explains_line: bool = False
 
 
 _FN = r"^(?:pure |io )?(?:fn|def|function|tool|query|command) (?P<f>N) "
@@ -41,9 +46,10 @@ _DECLARATION = "schema|model|agent|run_policy|mcp|datasource|input|context|impor
 
 _STATEMENTS = [
     _Rule(
-        r"^for (?P<at>\() (?:(?:const|let|var) )?(?:» )?(?P<x>N) (?:» )?(?:of|in) ",
+        r"^for » \( (?:(?:const|let|var) )?(?P<x>N) (?:of|in) ",
         "a `for` has no parentheses",
         "write `for {x} in items {{ … }}`",
+        explains_line=True,
     ),
     _Rule(
         r"^(?P<at>for (?:» )?\().* ; |^for » \( (?:const|let|var) (?!N (?:of|in))",
@@ -78,7 +84,7 @@ _STATEMENTS = [
     _Rule(
         r"(?:fn|def|function) N \(.*\) » (?::|=>) (?P<t>N)",
         "a return type follows `->`",
-        "write `-> {t}`",
+        "write `-> {type}`",
     ),
     _Rule(
         r"^(?:schema|class) (?P<s>N) » \(",
@@ -125,7 +131,7 @@ _STATEMENTS = [
     _Rule(r"^assert .*» ,", "`assert` takes no message", "a failure shows the values by itself"),
     _Rule(r"^return .*» ,", "a function returns one value", "return `[a, b]` or `{{a, b}}`"),
     _Rule(
-        r"^» (?P<at>else|catch)\b",
+        r"» (?:↵ )?(?P<at>else|catch)\b",
         "this `{at}` has nothing to belong to",
         "it must come straight after the `}}` of an `if` or a `try`",
     ),
@@ -237,7 +243,7 @@ _DECLARATIONS = [
         "write `{word} {x} {{ key: value }}`",
     ),
     _Rule(
-        r"^schema (?P<s>N) (?P<at>= » \{)",
+        r"^(?:schema|type) (?P<s>N) (?P<at>= » \{)",
         "a schema with fields has no `=`",
         "write `schema {s} {{ field: type }}`",
     ),
@@ -262,7 +268,7 @@ _TYPES = [
     _Rule(
         r"(?P<at>(?:list|List|Sequence|set|array|Array) (?:\[ » |» < )(?P<t>N) [\]>])",
         "an array's type is its element's, then `[]`",
-        "write `{t}[]`",
+        "write `{type}[]`",
     ),
     _Rule(
         r"(?P<at>list|List|Sequence|set|array) (?:\[ »|» <)",
@@ -277,7 +283,7 @@ _TYPES = [
     _Rule(
         r"(?P<at>Optional \[ » (?P<t>N)(?: \])?)",
         "a type that may be null ends in `?`",
-        "write `{t}?`",
+        "write `{type}?`",
     ),
     _Rule(r"(?P<at>Union) \[ »", "a union is written with `|`", "write `A | B`"),
     _Rule(r"(?P<at>[tT]uple) \[ »", "a tuple's types go in `< >`", "write `tuple<string, int>`"),
@@ -297,7 +303,9 @@ _TYPES = [
         "..",
     ),
     _Rule(r"» (?P<s>\"\")", "a string is not a type", "write `enum[{s}, …]`", "BAD_TYPE"),
-    _Rule(r"» \[ (?P<t>N) \]", "`[]` goes after the element's type", "write `{t}[]`", "BAD_TYPE"),
+    _Rule(
+        r"» \[ (?P<t>N) \]", "`[]` goes after the element's type", "write `{type}[]`", "BAD_TYPE"
+    ),
     _Rule(
         r"» \{",
         "an object's type needs a name",
@@ -305,7 +313,9 @@ _TYPES = [
         "BAD_TYPE",
     ),
     _Rule(
-        r"(?P<t>N) » \?", "a nullable type's `?` has no space before it", "write `{t}?`", "NULLABLE"
+        r": (?P<t>[^:]*) » \? (?:[⏎,)}@=]|$)",
+        "a nullable type's `?` has no space before it",
+        "write `{t}?`",
     ),
     _Rule(
         r"^(?:N|\"\") : .*» where",
@@ -313,7 +323,7 @@ _TYPES = [
         "move it down, or test this field alone with `@valid(value > 0)`",
         "@",
     ),
-    _Rule(r"^(?P<at>N) » (?:⏎|,|\})", "`{at}` needs a `:`", "write `{at}: …`", ":"),
+    _Rule(r"^(?P<at>N) » (?:⏎|,|\}|N|\"\")", "`{at}` needs a `:`", "write `{at}: …`", ":"),
     _Rule(r"(?:^|[{,⏎] )(?P<k>N) » =", "a key is followed by `:`, not `=`", "write `{k}: …`", ":"),
     _Rule(
         r"^(?P<at>» @ N)", "an annotation goes after what it describes", "write `name: string {at}`"
@@ -362,7 +372,13 @@ _EXPRESSIONS = [
     ),
     _Rule(r"» \*\*", "Luma has no `**`", "write `math.pow(x, y)`", "*"),
     _Rule(r"» \*\*? (?P<x>N)", "a spread is written `...`", "write `...{x}`", "..."),
-    _Rule(r"(?P<at>is » not|» not in)", "Luma has no `{at}`", "write `x != null` or `!(x in xs)`"),
+    _Rule(r"(?P<at>» not in)", "Luma has no `not in`", "write `!(x in xs)`"),
+    _Rule(
+        r"(?P<at>is » not)",
+        "Luma has no `is not`",
+        "write `x != null`, or `!(x is T)` for a type",
+        explains_line=True,
+    ),
     _Rule(r"(?P<at>< » >)", "Luma has no `<>`", "write `!=`"),
     _Rule(r"(?P<at>\| » >|» \| >)", "Luma has no `|>`", "nest the calls, or name each step"),
     _Rule(r"» \|", "`|` joins types, not conditions", "write `||`", "||"),
@@ -383,7 +399,13 @@ _EXPRESSIONS = [
     _Rule(r"(?P<at>\. » (?P<n>\d+))", "an element is read with an index", "write `[{n}]`"),
     _Rule(r"» \.\.", "`..` is only for a type's bounds", "write `range(start, end)`", "+"),
     _Rule(r"\d » (?:ms|s|m|h|d|KB|MB|GB)\b", "a unit touches its number", "write `30s` or `10MB`"),
-    _Rule(r"» / .*/", "Luma has no `/…/` patterns", 'write a raw string: `r"^\\d+$"`', "BAD_VALUE"),
+    _Rule(
+        r"» / .*/",
+        "Luma has no `/…/` patterns",
+        'write a raw string: `r"^\\d+$"`',
+        "BAD_VALUE",
+        explains_line=True,
+    ),
     _Rule(r"(?P<at>typeof|isinstance) » ", "Luma has no `{at}`", "write `value is string`"),
     _Rule(r"(?:^|[^\w)\]] )\( [^(]*» ,", "Luma has no `(a, b)` tuples", "write `[a, b]`", ")"),
     _Rule(
@@ -419,6 +441,7 @@ _IN_STRING = [
         r"» : [<>^,]?\s?\.? ?\d",
         "an interpolation takes no format",
         'call a function inside it: "{{numeric.round(x, 2)}}"',
+        explains_line=True,
     ),
     _Rule(r"»", "this is not an expression", "write `\\{{` for a brace that is plain text"),
 ]
@@ -435,6 +458,8 @@ def lesson_for(
     for rule in rules:
         if rule.expects and rule.expects not in expected:
             continue
+        if rule.expects == "{" and "BAD_VALUE" in expected:  # That brace would start an object.
+            continue
         if match := re.search(re.sub(r"\bN\b", r"\\b[^\\W\\d]\\w*", rule.pattern), shape.text):
             extents = {
                 name: shape.extent(*match.span(name)) if found else (0, 0)
@@ -443,9 +468,10 @@ def lesson_for(
             if extents.get("at", (0, 0)) == (0, 0):
                 extents["at"] = tokens[stuck].index, tokens[stuck].end
             words = {name: text[a:b][:60] for name, (a, b) in extents.items()}
+            words["type"] = _TYPE_NAMES.get(words.get("t", ""), words.get("t", ""))
             words["guess"] = _guess(words["at"])
             message, help = rule.message.format(**words), rule.help.format(**words)
-            return Lesson(*extents["at"], message, help, rule.mendable)
+            return Lesson(*extents["at"], message, help, rule.mendable, rule.explains_line)
     return None
 
 
@@ -470,7 +496,9 @@ class _Shape:
         self._tokens: list[tuple[int, Token]] = []
         for at in [*shown, *range(stuck, stop)]:
             token = tokens[at]
-            self.text += "» " * (at == stuck)
+            if at == stuck:
+                carried_over = at > start and token.lineno != tokens[at - 1].lineno
+                self.text += "» ↵ " if carried_over and token.type != "END" else "» "
             self._tokens.append((len(self.text), token))
             self.text += _spelling(token, source) + " "
 

@@ -62,15 +62,29 @@ class Recovery:
             raise self.report.too_many(offset)
         if len(states) > _DEEPEST_STACK * (self.report.limits.nesting + 1):
             raise self.report.past_limit("nesting", "the depth of this expression", offset)
-        height = len(states)
-        while "BROKEN" not in self.table.actions[states[height - 1]]:
-            height -= 1
+        height = self._height_of_list(states, firsts, stuck)
         start = firsts[height] if height < len(states) else stuck
         lesson = self._explain(states, start, stuck)
         if (lesson is None or lesson.mendable) and self._insert(states, stuck):
             return len(states), stuck
         self._replace(states[:height], start, stuck)
         return height, start
+
+    def _height_of_list(self, states: list[int], firsts: list[int], stuck: int) -> int:
+        """How much of the stack lies below the innermost item that `BROKEN` can replace."""
+        height, opener = len(states), stuck - 1
+        if firsts[-1] == opener and self.tokens[opener].type in _CLOSERS:
+            depth = 1  # These brackets are still on the stack, but the error is outside them.
+            while depth:
+                opener -= 1
+                kind = self.tokens[opener].type
+                depth += (kind in _CLOSERS) - (kind in _OPENERS)
+            while firsts[height - 1] > opener:
+                height -= 1
+            height -= 1
+        while "BROKEN" not in self.table.actions[states[height - 1]]:
+            height -= 1
+        return height
 
     def _accepts(self, states: list[int], kinds: list[str]) -> bool:
         """Whether tokens of these types can come next."""
@@ -97,13 +111,15 @@ class Recovery:
         ]
         lesson = lesson_for(tokens, start, stuck, expected, report.source.text)
         if lesson:
+            if lesson.explains_line:
+                report.forget_rest_of_line(lesson.start)
             report.error(lesson.start, lesson.end, lesson.message, lesson.help)
         elif not report.has_error(min(tokens[start].index, previous.end), token.end):
             message = f"expected {_one_of(expected)}, found {self._describe(token)}"
             if token.lineno == previous.lineno or start == stuck:
-                report.error(token.index, token.end, message)
+                report.error(token.index, token.end, message, _help(expected, token))
             else:
-                report.error(previous.end, previous.end, message)
+                report.error(previous.end, previous.end, message, _help(expected, token))
         return lesson
 
     def _stands_in(self, token: Token) -> bool:
@@ -181,7 +197,10 @@ class Recovery:
                 new_line = following.lineno != previous.lineno
                 under = new_line and indent_at(text, following.index) > margin
                 goes_on = following.type in ("else", "catch", "{", ".", "->", "@")
-                if not under and (kind in separators or (new_line and not goes_on)):
+                brace_below = kind in separators and following.type == "{" and at == stuck
+                if not (under or brace_below) and (
+                    kind in separators or (new_line and not goes_on)
+                ):
                     break
                 if kind == "{" and block is None and self._opens_block(at):
                     block = at
@@ -193,7 +212,22 @@ class Recovery:
         previous = self.tokens[at - 1]
         spelt = self.report.source.text[previous.end - 1]
         is_object = self.tokens[at + 2].type in (":", ",")
-        return (spelt.isalnum() or spelt in ')]"') and not is_object
+        return previous.type != "BREAK" and (spelt.isalnum() or spelt in ')]"') and not is_object
+
+
+def _help(expected: list[str], found: Token) -> str:
+    if "BROKEN" in expected:
+        return ""
+    if "BAD_TYPE" in expected:
+        return "write a type, such as `string`, `int[]` or a schema's name"
+    if "BAD_VALUE" in expected:
+        return "finish the expression, or remove what comes just before"
+    if found.type in ("NAME", "NUMBER", "STRING", "HEAD", "CONSTANT"):
+        if "," in expected:
+            return "a comma may be missing before it"
+        if "BREAK" in expected:
+            return "start a new statement on a new line, or after `;`"
+    return ""
 
 
 def _one_of(expected: list[str]) -> str:

@@ -32,6 +32,12 @@ class Report:
     def forget_from(self, count: int) -> None:
         del self.found[count:], self._starts[count:]
 
+    def forget_rest_of_line(self, offset: int) -> None:
+        end = self.source.text.find("\n", offset) % (len(self.source.text) + 1)
+        for at in reversed(range(len(self._starts))):
+            if offset <= self._starts[at] < end:
+                del self.found[at], self._starts[at]
+
     def too_many(self, offset: int) -> Abandoned:
         where = Label(Span(self.source, offset, offset + 1))
         message = "there are too many syntax errors to read past this point"
