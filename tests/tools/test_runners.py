@@ -170,7 +170,7 @@ def test_what_is_not_json_is_named_with_its_path(each, which):
     bench, runner = each
     error = bench.error(runner, "odd", which=which)
     assert isinstance(error, Unreadable)
-    assert which in error.message.lower() and error.message.endswith("at rows[1]")
+    assert which in error.message.lower() and error.message.endswith("at `rows[1]`")
 
 
 @pytest.mark.parametrize(("function", "arguments"), [("hang", {}), ("nap", {"seconds": 60})])
@@ -296,6 +296,45 @@ def test_a_tool_cannot_change_the_programs_values(bench):
 def test_sys_exit_fails_the_call_alone(bench, kind):
     error = bench.error(bench.module("a.py", f"import sys\n{kind} f(): sys.exit(3)"), "f")
     assert error.message == "`f` tried to exit, with sys.exit(3)"
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_os_exit_leaves_the_process_alive_and_the_outcome_unknown(bench, kind):
+    error = bench.error(bench.module("a.py", f"import os\n{kind} f(): os._exit(0)"), "f")
+    assert (type(error), error.message) == (Unconfirmed, "`f` stopped short, with os._exit(0)")
+
+
+def test_a_tool_may_use_a_process_pool(bench):
+    text = """
+        import multiprocessing
+
+        def double(n): return 2 * n
+
+        def f():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.map(double, [1, 2])
+    """
+    assert bench.call(bench.module("a.py", text), "f") == [2, 4]
+
+
+def test_an_async_tool_may_tidy_up_after_a_time_out_but_cannot_ignore_it(bench):
+    text = """
+        import asyncio
+        tidied = []
+
+        async def f():
+            while True:
+                try:
+                    await asyncio.sleep(60)
+                except asyncio.CancelledError:
+                    await asyncio.sleep(0.01)
+                    tidied.append(True)
+
+        def seen(): return tidied
+    """
+    runner = bench.module("a.py", text)
+    assert bench.error(runner, "f", timeout=0.01).code == "TIMEOUT"
+    assert bench.call(runner, "seen") == [True]
 
 
 def test_a_tools_own_time_out_is_its_own_failure(bench):

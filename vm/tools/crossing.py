@@ -18,7 +18,7 @@ class NotJson(Exception):
 
     def __str__(self) -> str:
         path = "".join(self.steps[::-1][:12]).lstrip(".")
-        return f"{self.what} at {path}" if path else self.what
+        return f"{self.what} at `{path}`" if path else self.what
 
 
 def copied(value: Any) -> Any:

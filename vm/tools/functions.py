@@ -15,7 +15,8 @@ import msgspec
 from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.vm.tools.crossing import NotJson, as_json, copied
-from luma.vm.tools.runner import Arguments, Context, Function, misfit, no_function
+from luma.vm.tools.runner import Arguments, Context, Function, Unconfirmed, misfit, no_function
+from luma.vm.tools.shield import Exited
 
 _MACHINERY = (os.path.dirname(__file__), "<frozen importlib", os.path.dirname(typing.__file__))
 _PACKAGE_PREFIX = re.compile(r"_luma_tools_\d+\.")
@@ -115,12 +116,15 @@ def raised(subject: str, error: BaseException) -> LumaError:
     while report.stack and _is_machinery(report.stack[0].filename):
         del report.stack[0]
     report.stack[:] = [f for f in report.stack if not f.filename.startswith(_MACHINERY[:2])]
-    if isinstance(error, SystemExit):
+    if isinstance(error, Exited):
+        what = f"stopped short, with os._exit({error})"
+    elif isinstance(error, SystemExit):
         what = f"tried to exit, with sys.exit({'' if error.code is None else repr(error.code)})"
     else:
         what = f"raised {type(error).__name__}: {report}".removesuffix(": ")
     lines = _PACKAGE_PREFIX.sub("", "".join(report.format())).splitlines()
-    return LumaError(Code.TOOL_FAILED, _PACKAGE_PREFIX.sub("", f"{subject} {what}"), notes=lines)
+    kind = Unconfirmed if isinstance(error, Exited) else LumaError
+    return kind(Code.TOOL_FAILED, _PACKAGE_PREFIX.sub("", f"{subject} {what}"), notes=lines)
 
 
 def _is_machinery(file: str) -> bool:

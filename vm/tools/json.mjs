@@ -18,7 +18,7 @@ export class NotJson extends Error {
 
   describe() {
     const path = this.steps.slice(0, 12).join("").replace(/^\./, "");
-    return path ? `${this.message} at ${path}` : this.message;
+    return path ? `${this.message} at \`${path}\`` : this.message;
   }
 }
 

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from luma.vm.tools.functions import (
     raised,
 )
 from luma.vm.tools.importer import Package
-from luma.vm.tools.printing import IN_TOOL, Diverted, divert
 from luma.vm.tools.runner import (
     LOAD_SECONDS,
     Arguments,
@@ -30,8 +30,10 @@ from luma.vm.tools.runner import (
     not_json,
     timed_out,
 )
+from luma.vm.tools.shield import IN_TOOL, Diverted, Exited, shield
 from luma.vm.tools.threads import Threads
 
+_GRACE_SECONDS = 1.0
 _Start = Callable[[Any, Context], Coroutine[Any, Any, Any]]
 
 
@@ -79,7 +81,7 @@ class PythonRunner:
     ) -> Any:
         """A timer costs more than all the rest, so it is set only if the function pauses."""
         if type(sys.stdout) is not Diverted:
-            divert()
+            shield()
         outside, timer = IN_TOOL.set(True), None
         try:
             coroutine = start(given, ctx)
@@ -89,11 +91,11 @@ class PythonRunner:
                 result = done.value
             else:
                 async with asyncio.timeout(timeout) as timer:
-                    result = await _resume(coroutine, pause)
+                    result = await _resume(coroutine, pause, timer)
             return result if self._raw else as_json(result)
         except NotJson as reason:
             raise not_json(name, str(reason)) from None
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except (Exception, SystemExit, Exited, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None
             if timer is not None and timer.expired():
@@ -180,7 +182,8 @@ class PythonModule(PythonRunner):
                     raise LumaError(Code.TOOL_FAILED, message)
                 self._module, error = outcome
                 if error is not None:
-                    raise raised(f"loading {self.label}", error) from error
+                    failure = raised(f"loading {self.label}", error)
+                    raise LumaError(failure.code, failure.message, notes=failure.notes) from error
             return self._module
 
 
@@ -189,15 +192,33 @@ async def _awaited(awaitable: Awaitable[Any], ctx: Context) -> Any:
 
 
 @types.coroutine
-def _resume(coroutine: Coroutine[Any, Any, Any], pause: Any) -> Generator[Any, Any, Any]:
-    """Go on with a coroutine that has been run up to its first pause."""
+def _resume(
+    coroutine: Coroutine[Any, Any, Any], pause: Any, timer: asyncio.Timeout
+) -> Generator[Any, Any, Any]:
+    """Go on with a coroutine that has been run up to its first pause.
+
+    Once its time is up it has a moment to tidy up. Then it is dropped, since one that retries
+    under a bare `except:` would take any cancellation for one more failure.
+    """
+    task, grace = asyncio.current_task(), None
+    assert task
     try:
         while True:
             try:
                 yield pause
             except BaseException as error:
+                if grace is not None and task.cancelling() > 1:
+                    task.uncancel()
+                    with suppress(Exception):
+                        coroutine.close()
+                    raise
+                if grace is None and timer.expired():
+                    grace = task.get_loop().call_later(_GRACE_SECONDS, task.cancel)
                 pause = coroutine.throw(error)
             else:
                 pause = coroutine.send(None)
     except StopIteration as done:
         return done.value
+    finally:
+        if grace is not None:
+            grace.cancel()

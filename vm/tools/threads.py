@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from luma.vm.tools.printing import IN_TOOL, divert
+from luma.vm.tools.shield import IN_TOOL, shield
 
 _IDLE_SECONDS = 60.0
 
@@ -27,7 +27,7 @@ class Threads:
         """Gives None if the time runs out. The thread cannot be stopped, and is left to finish."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Outcome | None] = loop.create_future()
-        divert()
+        shield()
         timer = None if timeout is None else loop.call_later(timeout, _settle, future, None)
         try:
             self._inbox().put((work, contextvars.copy_context(), future))

@@ -1,0 +1,42 @@
+"""Shielding this process from a Python tool's printing and exiting. Other code is not affected."""
+
+import os
+import sys
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, NoReturn, TextIO
+
+IN_TOOL = ContextVar("in_tool", default=False)
+
+
+class Exited(BaseException):
+    """Raised in a tool in place of ending the process, which might even look like success."""
+
+
+class Diverted:
+    """Stands in for `sys.stdout`."""
+
+    def __init__(self, original: TextIO) -> None:
+        self.original = original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr if IN_TOOL.get() else self.original, name)
+
+
+def shield() -> None:
+    """Stays in place afterwards, since a tool that timed out may go on for any time."""
+    if type(sys.stdout) is not Diverted:
+        sys.stdout = Diverted(sys.stdout)
+        _intercept_exit()
+
+
+@cache
+def _intercept_exit() -> None:
+    process, really_exit = os.getpid(), os._exit
+
+    def _exit(status: int) -> NoReturn:
+        if IN_TOOL.get() and os.getpid() == process:
+            raise Exited(status)
+        really_exit(status)
+
+    os._exit = _exit
