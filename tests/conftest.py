@@ -3,12 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.gateway import gateway  # noqa: F401
 from tests.support.project import Project
-
-try:
-    from tests.support.gateway import gateway  # noqa: F401
-except ImportError:
-    pass
 
 settings.register_profile(
     "seeded",
