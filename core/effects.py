@@ -68,11 +68,16 @@ class Effect:
         """Really do it. A WRITE that cannot tell whether it happened raises WRITE_IN_DOUBT."""
         raise NotImplementedError
 
-    def digest(self) -> bytes:
+    def portable(self) -> Any:
+        """`request`, less where it is sent: a recording is replayed on other machines."""
+        return self.request
+
+    def digest(self, *, portable: bool = False) -> bytes:
         """What a journal or a recording knows it by. A type's name is no part of a question."""
         name = "" if self.access is Access.ANSWER else self.name
-        request = self.request if type(self.request) is bytes else encode(self.request)
-        return sha256(f"{self.kind} {name} ".encode() + request).digest()[:16]
+        request = self.portable() if portable else self.request
+        data = request if type(request) is bytes else encode(request)
+        return sha256(f"{self.kind} {name} ".encode() + data).digest()[:16]
 
     def keeps(self, result: Any) -> bool:
         """Whether this result is worth storing."""

@@ -52,7 +52,8 @@ class Environment:
         if (value := self.secret(name) or fallback) is not None:
             return value
         if self._offline:
-            return f"unset-{name}"
+            self.conceal(stand_in := f"unset-{name}")
+            return stand_in
         raise LumaError(
             Code.ENV_MISSING,
             f"the environment variable `{name}` is not set",

@@ -90,7 +90,9 @@ class Tape(Layer):
         # A replayed ask makes no tool call, so what happens within one is not recorded.
         if ":" in fiber.path or _stays_real(effect):
             return await self._inner.perform(fiber, effect)
-        entry = _Entry(f"{effect.kind} {effect.name}", fiber.position, effect.digest().hex())
+        entry = _Entry(
+            f"{effect.kind} {effect.name}", fiber.position, effect.digest(portable=True).hex()
+        )
         redact, outer = self._run.redact, (fiber.path, fiber.ordinal)
         try:
             work = self._inner.perform(fiber, effect)
@@ -145,7 +147,7 @@ class Player(Layer):
         return effect.perform() if _stays_real(effect) else self._play(effect, fiber.position)
 
     async def _play(self, effect: Effect, position: str) -> Any:
-        if not (outcomes := self._outcomes.get(effect.digest().hex())):
+        if not (outcomes := self._outcomes.get(effect.digest(portable=True).hex())):
             raise LumaError(
                 Code.FAILED,
                 f"the recording {self._path} lacks this request ({effect.kind} {effect.name})",
