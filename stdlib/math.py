@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from luma.core.values import MIN_INT
 from luma.stdlib.arguments import finite, fitting, refuse
 from luma.stdlib.registry import function
 
@@ -26,7 +27,7 @@ def abs_(x: float) -> float:
 
     math.abs(-3)  // expect: 3
     """
-    return fitting("math.abs", abs(x)) if type(x) is int else abs(x)
+    return fitting("math.abs", -x) if x == MIN_INT and type(x) is int else abs(x)
 
 
 @function("math.sign", "(x: float) -> int")

@@ -40,8 +40,8 @@ def round_(x: float, digits: int | None = None) -> float:
     """
     if digits is None:
         return fitting("numeric.round", round(x) if x % 1 != 0.5 else int(_rounded(x, 0)))
-    if digits >= 0 and (written := repr(x))[-1] != "5" and "e" not in written:
-        return round(x, digits) + 0  # No tie, so the binary value rounds the same way.
+    if 0 <= digits < 16 and (scaled := abs(x) * 10**digits) < 1e11 and abs(scaled % 1 - 0.5) > 1e-3:
+        return round(x, digits) + 0  # Far from a tie, the binary value rounds the same way.
     return finite("numeric.round", float(_rounded(x, digits)))
 
 

@@ -4,7 +4,8 @@ in `(?i)`. Write patterns as raw strings."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache, partial
+from itertools import islice
 
 from luma.core.host import Host
 from luma.core.limits import SLOT_BYTES
@@ -17,9 +18,50 @@ _REFERENCE = re.compile(r"(\$\$|\\\\|[$\\][0-9]{1,2}|(?:\$|\\g)<\w{1,99}>)", re.
 _SPECIAL = {ord(character): "\\" + character for character in r"\.+*?()|[]{}^$-"}
 
 
-def _compiled(name: str, pattern: str) -> Any:
+class _Pattern:
+    """Matches UTF-8 on RE2's engine itself, several times faster than through its match objects."""
+
+    def __init__(self, pattern: str) -> None:
+        from re2 import _Anchor
+
+        compiled = compile_pattern(pattern)
+        self.search = partial(compiled._regexp.Match, _Anchor.UNANCHORED)
+        self.groups: int = compiled.groups
+        self.names: dict[str, int] = compiled.groupindex
+
+    def first(self, text: str) -> list[str | None] | None:
+        """The first match and each of its groups."""
+        data = text.encode()
+        spans = self.search(data, 0, len(data))
+        if spans[0][0] < 0:
+            return None
+        return [_text(data[start:end]) if start >= 0 else None for start, end in spans]
+
+    def every(self, data: bytes) -> Iterator[list[tuple[int, int]]]:
+        """The spans of each match and its groups; one that took no part is (-1, -1)."""
+        at, size, search = 0, len(data), self.search
+        while at <= size:
+            spans = search(data, at, size)
+            start, at = spans[0]
+            if start < 0:
+                return
+            yield spans
+            if start == at:
+                at += 1
+                while at < size and data[at] & 0xC0 == 0x80:
+                    at += 1
+
+
+_pattern = lru_cache(maxsize=512)(_Pattern)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")  # RE2's `\C` can match a part of a character.
+
+
+def _compiled(name: str, pattern: str) -> _Pattern:
     try:
-        return compile_pattern(pattern)
+        return _pattern(pattern)
     except InvalidPattern as error:
         raise refuse(
             name,
@@ -28,12 +70,12 @@ def _compiled(name: str, pattern: str) -> Any:
         ) from None
 
 
-def _matches(compiled: Any, text: str) -> Iterator[Any]:
-    last = None
-    for match in compiled.finditer(text):
-        if match.span() != last:  # re2 gives an empty match twice if it had to search for it.
-            last = match.span()
-            yield match
+def _listed(host: Host, name: str, parts: Iterator[bytes]) -> list[str]:
+    most = host.limits.value_bytes // SLOT_BYTES
+    found = [_text(part) for part in islice(parts, most + 1)]
+    if len(found) > most:
+        raise host.limits.exceeded("value_bytes", f"the result of {name}")
+    return found
 
 
 @function("regex.test", "(text: string, pattern: string) -> bool")
@@ -42,7 +84,9 @@ def test(text: str, pattern: str) -> bool:
 
     regex.test("INV-204", r"^[A-Z]{3}-\d+$")  // expect: true
     """
-    return _compiled("regex.test", pattern).search(text.encode()) is not None
+    data = text.encode()
+    start: int = _compiled("regex.test", pattern).search(data, 0, len(data))[0][0]
+    return start >= 0
 
 
 @function("regex.find", "(text: string, pattern: string) -> string?")
@@ -51,7 +95,7 @@ def find(text: str, pattern: str) -> str | None:
 
     regex.find("order 66 of 99", r"\d+")  // expect: "66"
     """
-    match = _compiled("regex.find", pattern).search(text)
+    match = _compiled("regex.find", pattern).first(text)
     return match[0] if match else None
 
 
@@ -61,11 +105,9 @@ def find_all(host: Host, text: str, pattern: str) -> list[str]:
 
     regex.findAll("order 66 of 99", r"\d+")  // expect: ["66", "99"]
     """
-    found = []
-    for match in _matches(_compiled("regex.findAll", pattern), text):
-        found.append(match[0])
-        host.limits.check_size(len(found) * SLOT_BYTES, "the result of regex.findAll")
-    return found
+    data = text.encode()
+    matches = _compiled("regex.findAll", pattern).every(data)
+    return _listed(host, "regex.findAll", (data[spans[0][0] : spans[0][1]] for spans in matches))
 
 
 @function("regex.groups", "(text: string, pattern: string) -> string[]?")
@@ -74,8 +116,8 @@ def groups(text: str, pattern: str) -> list[str] | None:
 
     regex.groups("12 kg", r"(\d+) (\w+)")  // expect: ["12", "kg"]
     """
-    match = _compiled("regex.groups", pattern).search(text)
-    return list(match.groups("")) if match else None
+    match = _compiled("regex.groups", pattern).first(text)
+    return [group or "" for group in match[1:]] if match else None
 
 
 @function("regex.namedGroups", "(text: string, pattern: string) -> map<string>?")
@@ -85,21 +127,24 @@ def named_groups(text: str, pattern: str) -> dict[str, str] | None:
     regex.namedGroups("12 kg", r"(?P<amount>\d+) (?P<unit>\w+)")
     // expect: {"amount": "12", "unit": "kg"}
     """
-    match = _compiled("regex.namedGroups", pattern).search(text)
-    return {k: v for k, v in match.groupdict().items() if v is not None} if match else None
+    compiled = _compiled("regex.namedGroups", pattern)
+    if not (match := compiled.first(text)):
+        return None
+    return {name: part for name, at in compiled.names.items() if (part := match[at]) is not None}
 
 
-def _template(compiled: Any, replacement: str) -> list[str | int]:
+@lru_cache(maxsize=64)
+def _template(compiled: _Pattern, replacement: str) -> list[bytes | int]:
     """The replacement as plain texts and the numbers of groups."""
-    pieces: list[str | int] = []
+    pieces: list[bytes | int] = []
     for index, piece in enumerate(_REFERENCE.split(replacement)):
         if index % 2 == 0:
-            pieces.append(piece)
+            pieces += [piece.encode()] if piece else []
         elif piece in ("$$", "\\\\"):
-            pieces.append(piece[0])
+            pieces.append(piece[0].encode())
         else:
             name = piece.partition("<")[2][:-1] or piece[1:]
-            group = int(name) if name.isdigit() else compiled.groupindex.get(name)
+            group = int(name) if name.isdigit() else compiled.names.get(name)
             if group is None or group > compiled.groups:
                 raise refuse(
                     "regex.replace",
@@ -121,16 +166,15 @@ def replace(host: Host, text: str, pattern: str, replacement: str) -> str:
     """
     compiled = _compiled("regex.replace", pattern)
     template = _template(compiled, replacement)
-    parts, end, size = [], 0, len(text)
-    for match in _matches(compiled, text):
-        parts.append(text[end : match.start()])
-        end = match.end()
-        size -= end - match.start()
+    data, result, end, most = text.encode(), bytearray(), 0, host.limits.value_bytes
+    for spans in compiled.every(data):
+        result += data[end : spans[0][0]]
+        end = spans[0][1]
         for piece in template:
-            parts.append(piece if isinstance(piece, str) else match[piece] or "")
-            size += len(parts[-1])
-            host.limits.check_size(size, "the result of regex.replace")
-    return "".join(parts) + text[end:]
+            result += piece if isinstance(piece, bytes) else data[slice(*spans[piece])]
+            if len(result) + len(data) - end > most:
+                raise host.limits.exceeded("value_bytes", "the result of regex.replace")
+    return _text(bytes(result) + data[end:])
 
 
 @function("regex.split", "(text: string, pattern: string) -> string[]", host=True)
@@ -139,13 +183,16 @@ def split(host: Host, text: str, pattern: str) -> list[str]:
 
     regex.split("a, b;c", r"[,;]\s*")  // expect: ["a", "b", "c"]
     """
-    parts, end = [], 0
-    for match in _matches(_compiled("regex.split", pattern), text):
-        if match.end() > end and match.start() < len(text):
-            parts.append(text[end : match.start()])
-            end = match.end()
-            host.limits.check_size(len(parts) * SLOT_BYTES, "the result of regex.split")
-    return [*parts, text[end:]]
+
+    def parts(data: bytes) -> Iterator[bytes]:
+        last = 0
+        for (start, end), *_ in _compiled("regex.split", pattern).every(data):
+            if end > last and start < len(data):
+                yield data[last:start]
+                last = end
+        yield data[last:]
+
+    return _listed(host, "regex.split", parts(text.encode()))
 
 
 @function("regex.escape", "(text: string) -> string", host=True)

@@ -225,11 +225,13 @@ def join(host: Host, items: list[Any], separator: str = "") -> str:
 
     string.join(["a", "b"], ", ")  // expect: "a, b"
     """
+    size = len(separator) * (len(items) - 1)
     try:
-        size = sum(map(len, items))
+        for item in items:
+            size += len(item)
     except TypeError:
         return join(host, [to_text(item) for item in items], separator)
-    host.limits.check_size(size + len(separator) * (len(items) - 1), "the result of string.join")
+    host.limits.check_size(size, "the result of string.join")
     return separator.join(items)
 
 

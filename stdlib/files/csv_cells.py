@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from functools import lru_cache
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -24,6 +25,9 @@ from luma.stdlib.files.csv_options import CsvOptions
 from luma.stdlib.files.number_spellings import Numeral, numeral
 
 Cells = Sequence[str]
+_REMEMBERED = 4096
+"""How many spellings of dates a column keeps the readings of: about ten years of days."""
+_MISSING = re.compile(r"#?n/?a|nan|null|none|\\N|[-–—?]", re.IGNORECASE)
 _EMPTY = 'if that stands for no value, pass it in {nulls: ["…"]}'
 
 
@@ -84,9 +88,18 @@ _TRUTHS = Choice(
 )
 
 
+def _plain_numbers(mark: str, group: str) -> re.Pattern[str]:
+    """Matches lines that are empty or hold a number with no more than these two marks."""
+    fraction = rf"(?:[{mark}]\d++)?+"
+    grouped = rf"[1-9]\d{{0,2}}+(?:[{group}]\d{{3}})++{fraction}"
+    return re.compile(rf"(?:-?\d++{fraction}(?:[eE][-+]?\d\d?)?\n|-?{grouped}\n|\n)*+", re.ASCII)
+
+
 class Number(Kind):
-    _NOT_PLAIN = re.compile(r"[^0-9.,\n-]")
-    _DOUBTFUL = re.compile(r"[.,]\d{3}$", re.MULTILINE)
+    _PLAIN: ClassVar = {".": _plain_numbers(".", ","), ",": _plain_numbers(",", ".")}
+    _MORE_THAN_DIGITS = re.compile(r"[^0-9\n]")
+    _DOUBTFUL = re.compile(r"\n-?[1-9]\d{0,2}[.,]\d{3}\n")
+    _ZERO_FRACTION = re.compile(r"\.0+\n")
     _SHAPE = str.maketrans("23456789", "11111111")
 
     def __init__(self, dialect: Dialect, whole: bool) -> None:
@@ -107,14 +120,15 @@ class Number(Kind):
         return next(iter(shown)) if len(shown) == 1 else None
 
     def read_all(self, cells: Cells) -> Sequence[Any] | None:
-        joined = "\n".join(cells)
-        if self._NOT_PLAIN.search(joined) or joined.count("\n") >= len(cells):
+        joined = "\n".join(cells) + "\n"
+        if joined.count("\n") > len(cells):
             return None
-        marks = [mark for mark in ".," if mark in joined]
-        if marks and (self._whole or len(marks) == 2 or not self._is_decimal(marks[0], joined)):
-            return None
-        if marks == [","]:
-            cells = joined.replace(",", ".").split("\n")
+        if self._MORE_THAN_DIGITS.search(joined):
+            if not (mark := self._mark_of_all(joined)):
+                return None
+            plain = joined.replace("," if mark == "." else ".", "").replace(",", ".")
+            plain = self._ZERO_FRACTION.sub("\n", plain) if self._whole else plain
+            cells = cells if plain == joined else plain.split("\n")[:-1]
         convert = int if self._whole else float
         with suppress(ValueError, OverflowError):
             values = [convert(cell) if cell else None for cell in cells]
@@ -122,12 +136,13 @@ class Number(Kind):
                 return values
         return None
 
-    def _is_decimal(self, mark: str, joined: str) -> bool:
-        if given := self._dialect.options.decimal:
-            return mark == given
-        if not self._DOUBTFUL.search(joined):
-            return True
-        return self._mark() in ((".", "") if mark == "." else (",",))
+    def _mark_of_all(self, joined: str) -> str | None:
+        """The decimal mark with which each of these lines is surely a plain number."""
+        marks = self._dialect.options.decimal or ".,"
+        if len(marks) > 1 and self._DOUBTFUL.search("\n" + joined):
+            settled = self._mark()
+            marks = "." if settled == "" and "," not in joined else settled or ""
+        return next((mark for mark in marks if self._PLAIN[mark].fullmatch(joined)), None)
 
     def read(self, cell: str) -> Any:
         found = numeral(cell)
@@ -153,7 +168,7 @@ class Number(Kind):
     def _reading(self, cell: str, found: Numeral) -> Decimal:
         given = self._dialect.options.decimal
         if not found.readings:
-            raise Unreadable("is not a number", "" if re.search(r"\d", cell) else _EMPTY)
+            raise Unreadable("is not a number", _EMPTY if _MISSING.fullmatch(cell) else "")
         if given:
             if given not in found.readings:
                 raise Unreadable(f'is not a number with "{given}" as its decimal mark', "")
@@ -188,20 +203,29 @@ class Moment(Kind):
     """A string with the format `date` or `date-time`."""
 
     _DAYS = re.compile(r"(?:(?:\d{4}-\d\d-\d\d)?,)*", re.ASCII)
-    _MOMENTS = re.compile(r"(?:(?:\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?Z)?,)*", re.ASCII)
+    _MOMENTS = re.compile(
+        r"(?:(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|\+00:00)?)?,)*", re.ASCII
+    )
     _MIDNIGHT = re.compile(r"[ T]0?0:00(:00(\.0+)?)?(Z|\+00:?(00)?)?$| 12:00(:00)? AM$")
 
     def __init__(self, dialect: Dialect, timed: bool) -> None:
         self._dialect, self._timed = dialect, timed
+        self._readings = lru_cache(_REMEMBERED)(readings)
 
     def read_all(self, cells: Cells) -> Sequence[Any] | None:
-        if (self._MOMENTS if self._timed else self._DAYS).fullmatch(",".join(cells) + ","):
-            return [cell or None for cell in cells]
-        return None
+        joined = ",".join(cells) + ","
+        if joined.count(",") > len(cells):
+            return None
+        if not self._timed:
+            return [cell or None for cell in cells] if self._DAYS.fullmatch(joined) else None
+        if not self._MOMENTS.fullmatch(joined):
+            return None
+        bare = joined.replace("+00:00", "").replace("Z", "").replace(" ", "T").split(",")[:-1]
+        return [cell + "Z" if cell else None for cell in bare]
 
     def read(self, cell: str) -> Any:
         order = self._dialect.options.dates
-        found = readings(cell if self._timed else self._MIDNIGHT.sub("", cell), order)
+        found = self._readings(cell if self._timed else self._MIDNIGHT.sub("", cell), order)
         if not found:
             if re.fullmatch(r"\d{5}([.,]\d+)?", cell):
                 advice = "format the column as dates, and export it again"
@@ -223,7 +247,7 @@ class Moment(Kind):
 
     def evidence(self, cells: Cells) -> Iterable[tuple[str, str]]:
         for cell in () if self.read_all(cells) else set(cells):
-            if len(found := readings(cell)) == 1 and ANY_ORDER not in found:
+            if len(found := self._readings(cell, None)) == 1 and ANY_ORDER not in found:
                 yield "dates", next(iter(found))
 
 

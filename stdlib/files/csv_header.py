@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from heapq import merge
+from itertools import chain, groupby, islice
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -18,6 +20,8 @@ from luma.stdlib.files.source import SourceFile
 
 HEADER_LINES = 1000
 """How far down a file its header is looked for."""
+_HEADER_TEXT = 1 << 20
+_LINE = attrgetter("line")
 _IGNORED = re.compile(r"[\s_\-\ufeff\u200b]+")
 _SEPARATOR_LINE = re.compile(r"sep=(.)\s*", re.IGNORECASE)
 
@@ -37,28 +41,37 @@ def folded(name: str) -> str:
     return _IGNORED.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_required(field: t.Field, schemas: t.Schemas) -> bool:
+    return not (field.default or t.is_nullable(field.type, schemas))
+
+
 def find_header(
     source: SourceFile, row_type: t.Type, schemas: t.Schemas, options: CsvOptions
 ) -> Header:
-    lines = list(islice(source.lines(), HEADER_LINES))
+    lines, size = [], 0
+    for line in islice(source.lines(), HEADER_LINES):
+        lines.append(line)
+        if (size := size + len(line)) > _HEADER_TEXT:
+            break
     delimiters = options.delimiter or DELIMITERS
     if lines and (told := _SEPARATOR_LINE.fullmatch(lines[0])) and told[1] not in '"\r':
         lines[0], delimiters = "\n", options.delimiter or told[1]
     if lines and "\0" in lines[0]:
         advice = 'a workbook must be saved as CSV; UTF-16 needs {encoding: "utf-16"}'
         raise source.error(1, "it has NUL characters, so it is not CSV in this encoding", advice)
-    candidates = [found for mark in delimiters for found in _records(lines, mark, options)]
-    if not candidates:
+    merged = merge(*(_records(lines, mark, options) for mark in delimiters), key=_LINE)
+    candidates = (list(readings) for _, readings in groupby(merged, _LINE))
+    if not (top := next(candidates, None)):
         raise source.error(None, "the file is empty, without even a header")
     shape = t.bare(row_type, schemas)
     if isinstance(shape, t.MapType) or shape == t.JSON:
         value = shape.value if isinstance(shape, t.MapType) else t.UnionType((t.STRING, t.NULL))
-        header = min(candidates, key=lambda found: (found.line, -len(found.names)))
+        header = max(top, key=lambda found: len(found.names))
         return _with_fields(source, header, [t.Field(name, value) for name in header.names if name])
     fields, required = _fields(row_type, schemas)
     spellings = {f.name: {folded(name) for name in (f.name, *f.aliases)} for f in fields}
     best: tuple[tuple[bool, int, int, int], Header, set[str]] | None = None
-    for header in sorted(candidates, key=lambda found: found.line):
+    for header in chain(top, chain.from_iterable(candidates)):
         if best and best[0][0] and header.line > best[1].line:
             break
         present = set(map(folded, filter(None, header.names)))
@@ -91,10 +104,10 @@ def _fields(row_type: t.Type, schemas: t.Schemas) -> tuple[list[t.Field], set[st
     """The fields that a row may have, and the names of those that every row needs."""
     match t.bare(row_type, schemas):
         case t.ObjectType(own):
-            needed = {f.name for f in own if not (f.default or t.is_nullable(f.type, schemas))}
-            return list(own), needed
+            return list(own), {field.name for field in own if is_required(field, schemas)}
         case t.UnionType(members) | t.TaggedType(_, members):
             each = [_fields(member, schemas) for member in members]
+            required = set.intersection(*(needed for _, needed in each))
             merged: dict[str, t.Field] = {}
             for field in (field for fields, _ in each for field in fields):
                 known = merged.setdefault(field.name, field)
@@ -103,10 +116,11 @@ def _fields(row_type: t.Type, schemas: t.Schemas) -> tuple[list[t.Field], set[st
                     known.type
                     if known.type == field.type
                     else t.UnionType((known.type, field.type)),
+                    None if field.name in required else t.Default("null"),
                     aliases=known.aliases + field.aliases,
                     sensitive=known.sensitive or field.sensitive,
                 )
-            return list(merged.values()), set.intersection(*(needed for _, needed in each))
+            return list(merged.values()), required
     raise refuse(
         "io.readCsv",
         f"a row cannot be of type {t.spell(row_type)}",

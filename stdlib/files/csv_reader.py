@@ -8,7 +8,7 @@ import csv
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice, tee
 from typing import Any
@@ -19,9 +19,9 @@ from luma.core.host import Host
 from luma.core.types import Type
 from luma.core.values import preview
 from luma.stdlib.files.csv_cells import Ambiguous, Dialect, Kind, Number, Unreadable, kind_for
-from luma.stdlib.files.csv_header import find_header
+from luma.stdlib.files.csv_header import find_header, is_required
 from luma.stdlib.files.csv_options import FORMULA, CsvOptions
-from luma.stdlib.files.rows import BATCH_ROWS, Batch, Fault
+from luma.stdlib.files.rows import Batch, Fault, next_batch_size
 from luma.stdlib.files.source import SourceFile
 
 _TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt(summe)?|totale|totaal) ?:?", re.I)
@@ -66,6 +66,9 @@ class CsvReader:
             )
             for at, field in self.header.fields.items()
         }
+        self._required = {
+            at for at, field in self.header.fields.items() if is_required(field, host.schemas)
+        }
         self._nulls = frozenset(options.nulls or ())
         self._sums = {at: 0.0 for at, kind in self.kinds.items() if isinstance(kind, Number)}
 
@@ -80,43 +83,61 @@ class CsvReader:
             yield batch
 
     def _records(self) -> Iterator[Records]:
-        header = self.header
-        lines, copy = tee(islice(self.source.lines(), header.end, None))
-        reader = csv.reader(
-            lines, delimiter=header.delimiter, skipinitialspace=header.delimiter != " ", strict=True
-        )
-        first = line = header.end + 1
+        lines, copy = tee(islice(self.source.lines(), self.header.end, None))
+        reader, narrow = self._split(lines), len(self.header.names) == 1
+        first = line = self.header.end + 1
+        size = 1
         while True:
             rows, starts, start = [], [], line
-            try:
-                for row in islice(reader, BATCH_ROWS):
-                    if any(row) and (len(row) > 1 or len(header.names) == 1 or row[0].strip()):
-                        rows.append(row)
-                        starts.append(line)
-                    line = first + reader.line_num
-            except csv.Error as error:
-                unclosed = "end of data" in str(error)
-                raise self.source.error(
-                    line,
-                    "a quote is never closed"
-                    if unclosed
-                    else "a cell goes on after its last quote",
-                    help='a cell that starts with " ends with one, and doubles any inside it',
-                ) from None
+            text: list[str] = []
+            for _ in range(size):
+                try:
+                    row = next(reader)
+                except StopIteration:
+                    break
+                except csv.Error:
+                    text += islice(copy, first + reader.line_num - start - len(text))
+                    row = self._split_padded("".join(text[line - start :]), line)
+                if any(row) and (len(row) > 1 or narrow or row[0].strip()):
+                    rows.append(row)
+                    starts.append(line)
+                line = first + reader.line_num
             if line == start:
                 return
-            text = list(islice(copy, line - start))
+            text += islice(copy, line - start - len(text))
+            size = next_batch_size(size, text)
             if rows:
                 yield Records(rows, starts, text, start)
+
+    def _split(self, lines: Iterable[str]) -> Any:
+        mark = self.header.delimiter
+        return csv.reader(lines, delimiter=mark, skipinitialspace=mark != " ", strict=True)
+
+    def _split_padded(self, record: str, line: int) -> list[str]:
+        """Split a record that `csv` refused, if only for spaces after a closing quote."""
+        mark = re.escape(self.header.delimiter)
+        tidy = re.sub(f'(?<![^{mark}]) *+("(?:[^"]|"")*+") *(?![^{mark}\r\n])', r"\1", record)
+        try:
+            row: list[str] = next(self._split([tidy]))
+        except csv.Error as error:
+            unclosed = "end of data" in str(error)
+            raise self.source.error(
+                line,
+                "a quote is never closed" if unclosed else "a cell goes on after its last quote",
+                help='a cell that starts with " ends with one, and doubles any inside it',
+            ) from None
+        return row
 
     @cached_property
     def _survey(self) -> Survey:
         survey = Survey(defaultdict(lambda: defaultdict(set)), math.inf)
+        width = len(self.header.names)
         for records in self._records():
             survey.narrowest = min(survey.narrowest, *map(len, records.rows))
+            rows = [row for row in records.rows if len(row) <= width or not any(row[width:])]
             for at, kind in self.kinds.items():
                 if type(kind).evidence is not Kind.evidence:
-                    cells = [row[at] for row in records.rows if len(row) > at]
+                    cells = [row[at] for row in rows if len(row) > at]
                     for option, value in kind.evidence(cells):
                         survey.shown[option][at].add(value)
         return survey
@@ -163,6 +184,11 @@ class CsvReader:
         kind = self.kinds[at]
         if self._nulls:
             cells = ["" if cell.strip() in self._nulls else cell for cell in cells]
+        if at in self._required and not all(cells):
+            heading = self._heading(at)
+            empty = Fault(f", {heading} is empty", "give its field a default, or `?` to allow null")
+            for index in (index for index, cell in enumerate(cells) if not cell):
+                faults.setdefault(index, empty)
         if type(kind) is Kind:
             return self._texts(cells, records)
         values = kind.read_all(cells)
@@ -215,10 +241,13 @@ class CsvReader:
                 faults[index] = both or fault
         return [values[cell] for cell in cells]
 
+    def _heading(self, at: int) -> str:
+        name, heading = self.header.fields[at].name, self.header.names[at]
+        return f"column `{name}`" if heading == name else f"column {preview(heading)} (`{name}`)"
+
     def _describe(self, at: int, cell: str) -> str:
-        field, heading = self.header.fields[at], self.header.names[at]
-        column = f"`{heading}`" if heading == field.name else f"{preview(heading)} (`{field.name}`)"
-        return f"column {column}: {'the cell' if field.sensitive else preview(cell)}"
+        shown = "the cell" if self.header.fields[at].sensitive else preview(cell)
+        return f"{self._heading(at)}: {shown}"
 
     def _mind_totals(self, batch: Batch, last: list[str]) -> None:
         """A last row that is labelled as a total, and is one, must not pass for data."""

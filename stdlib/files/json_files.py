@@ -9,7 +9,7 @@ from luma.core.errors import LumaError
 from luma.core.json_text import InvalidJson, parse
 from luma.core.spool import Spool
 from luma.core.values import encode
-from luma.stdlib.files.rows import BATCH_ROWS, Batch, Fault
+from luma.stdlib.files.rows import Batch, Fault, next_batch_size
 from luma.stdlib.files.source import SourceFile
 
 _OFFSET = re.compile(r" \(byte (\d+)\)$")
@@ -49,8 +49,8 @@ def read_json(source: SourceFile) -> Any:
 
 def read_jsonl(source: SourceFile, rows_are_objects: bool) -> Iterator[Batch]:
     numbered = ((n, text) for n, text in enumerate(source.lines(), 1) if not text.isspace())
-    first = True
-    while chunk := list(islice(numbered, BATCH_ROWS)):
+    first, size = True, 1
+    while chunk := list(islice(numbered, size)):
         opening = chunk[0][1].strip()
         if first and (opening in ("[", "{") or (rows_are_objects and opening.startswith("["))):
             raise source.error(
@@ -58,7 +58,7 @@ def read_jsonl(source: SourceFile, rows_are_objects: bool) -> Iterator[Batch]:
                 "the file holds one JSON document, not a row on each line",
                 help="read it with io.readJson",
             )
-        first = False
+        first, size = False, next_batch_size(size, (text for _, text in chunk))
         yield _batch(source, chunk)
 
 
@@ -81,5 +81,4 @@ def _batch(source: SourceFile, chunk: list[tuple[int, str]]) -> Batch:
 
 def write_jsonl(file: BinaryIO, rows: list[Any] | Spool) -> None:
     lines = rows.lines() if isinstance(rows, Spool) else map(encode, rows)
-    while batch := list(islice(lines, BATCH_ROWS)):
-        file.write(b"\n".join(batch) + b"\n")
+    file.writelines(line + b"\n" for line in lines)

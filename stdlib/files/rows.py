@@ -12,7 +12,7 @@ from luma.core.host import Validator
 from luma.core.spool import Spool
 from luma.core.values import BadRow
 
-BATCH_ROWS = 500
+_MOST_ROWS, _MOST_TEXT = 500, 1 << 20
 
 
 class Fault(Struct, frozen=True, array_like=True):
@@ -29,6 +29,12 @@ class Batch(Struct):
     rows: list[Any]
     faults: dict[int, Fault]
     raw: Callable[[int], Any]
+
+
+def next_batch_size(size: int, text: Iterable[str]) -> int:
+    """How many rows to read after `size` of them took up `text`, so that long rows come few at a
+    time. A reader starts with one."""
+    return max(1, min(4 * size, _MOST_ROWS, size * _MOST_TEXT // sum(map(len, text))))
 
 
 def _accept(validator: Validator, name: str, line: int, row: Any, fault: Fault | None) -> Any:

@@ -25,6 +25,7 @@ SAVED = {
     "separator line": "sep=,\n" + CLEAN,
     "headings as words": CLEAN.replace("item,net_price,due", ' ITEM ,"Net\nPrice",Due\u00a0'),
     "delimiter ends each row": CLEAN.replace("true", "true,").replace("25,", "25,,"),
+    "spaces around quotes": CLEAN.replace('"Café, large"', ' "Café, large"  '),
     "short row": CLEAN.replace("25,", "25"),
     "index column": ',item,net_price,due,paid\n0,"Café, large",1200.5,2026-03-04 00:00:00,True\n'
     "1,007,-2.0,2026-12-25 00:00:00,\n",
@@ -132,6 +133,7 @@ BAD_FILES = {
     "a missing column": (b"Item,Price,Due\n", "line 1: the header has no column for `net_price`"),
     "a repeated column": (b"item,Net Price,NET_PRICE,due\n", "columns 2"),
     "an open quote": (CLEAN.replace("007", '"007').encode(), "line 3: a quote is never closed"),
+    "text after a quote": (CLEAN.replace("007", '"0" 7').encode(), "line 3: a cell goes on"),
     "cp1252": (CLEAN.encode("cp1252"), "line 2: the text is not UTF-8"),
     "utf-16": (CLEAN.encode("utf-16"), "utf-16"),
     "utf-16 without a mark": (b"i\0t\0e\0m\0\n\0", "utf-16"),
@@ -174,6 +176,11 @@ def test_a_handler_gets_the_raw_row_and_the_rest_go_on(project):
         [2, "VALIDATION_FAILED", {"N": "-1", "Other": "c"}],
         4,
     ]
+
+
+def test_an_empty_cell_in_a_required_field_is_named(project):
+    source = read(project, ROW, CLEAN.replace("007", ""))
+    project.fails(source, "VALIDATION_FAILED", "line 3, column `item` is empty", "`?`")
 
 
 def test_a_sensitive_cell_is_never_quoted(project):

@@ -5,7 +5,7 @@ from fractions import Fraction
 from math import floor
 from types import SimpleNamespace
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from luma.core.errors import LumaError
@@ -13,6 +13,8 @@ from luma.core.limits import DEFAULT_LIMITS
 from luma.stdlib import date as dates
 from luma.stdlib import numeric, regex, string
 from luma.stdlib.date_spellings import readings
+from luma.stdlib.files.csv_cells import Dialect, Moment, Number
+from luma.stdlib.files.csv_options import CsvOptions
 from luma.stdlib.files.number_spellings import numeral
 
 HOST = SimpleNamespace(limits=DEFAULT_LIMITS)
@@ -95,3 +97,28 @@ def test_chunks_cover_the_text_once(text, step, overlap):
     chunks = string.chunk(HOST, text, step + overlap, overlap)
     assert "".join(chunks[:1] + [chunk[overlap:] for chunk in chunks[1:]]) == text
     assert all(overlap < len(chunk) <= step + overlap for chunk in chunks[1:])
+
+
+NUMERALS = st.text("0123456789.,-e", max_size=7) | st.from_regex(
+    r"-?[0-9]{1,3}([.,][0-9]{3}){0,2}([.,][05]{1,3})?", fullmatch=True
+)
+
+
+@settings(max_examples=600)
+@given(
+    st.lists(NUMERALS, min_size=1, max_size=2),
+    st.booleans(),
+    st.sampled_from([None, ".", ","]),
+    st.sampled_from(",;"),
+    st.sets(st.sampled_from(".,")),
+)
+def test_a_batch_of_numbers_reads_as_its_cells_do(cells, whole, decimal, delimiter, shown):
+    kind = Number(Dialect(CsvOptions(decimal=decimal), delimiter, lambda _: shown), whole)
+    if (values := kind.read_all(cells)) is not None:
+        assert values == [kind.read(cell) if cell else None for cell in cells]
+
+
+@given(st.datetimes(), st.sampled_from("T "), st.sampled_from(["", "Z", "+00:00"]))
+def test_a_batch_of_moments_reads_as_its_cells_do(moment, gap, zone):
+    kind, cell = Moment(Dialect(CsvOptions(), ",", set), timed=True), moment.isoformat(gap) + zone
+    assert kind.read_all([cell, ""]) == [kind.read(cell), None]
