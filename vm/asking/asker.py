@@ -7,6 +7,7 @@ a prompt make a `Question`, the effect that the journal sees. Its profile's solv
 
 from collections.abc import Awaitable, Callable
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from luma.core.settings import AgentSettings
@@ -30,6 +31,7 @@ _PROFILES_KEPT = 256
 class Asker:
     def __init__(self, run: "Run") -> None:
         self.run, self.models = run, Models(run)
+        self.streams = count(1)
         self._survey = run.program.derived(Survey, lambda: Survey(run.program))
         self._declared: dict[str, Profile] = {}
         self._overridden: dict[tuple[str, bytes], Profile] = {}

@@ -49,10 +49,10 @@ class Form:
         self.name = t.spell(site.type)
         self.validator = self.run.validator(site.type, closed=True)
         self.solver, self.budget = profile.solver, profile.budget
-        self.solver.check(self)
         self.cap = self.budget.cap if self.budget else None
         self._openings: dict[tuple[Model, int | None], Opening] = {}
         self.openings = [self.opening(model, self.cap) for model in self.solver.models]
+        self.solver.check(self)
         self.told_sensitive = self._may_be_told_sensitive()
         self.sensitive = self.told_sensitive or self._is_sensitive(site.type)
         """A model can repeat what it read anywhere, and in any spelling, so no text is shown."""

@@ -2,7 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec.structs import replace
 
 from luma.core.codes import Code
 from luma.core.diagnostics import Place
@@ -73,6 +76,8 @@ class Model:
 
         self.name, self.place, self.models = name, place, [self]
         self.surely_asked = self.models
+        if settings.provider == "local" and settings.model and settings.model.endswith(".gguf"):
+            settings = replace(settings, model=str(run.root / Path(settings.model).expanduser()))
         transport = run.runtime.shared("transport", Transport)
         try:
             self.endpoint = run.runtime.shared(
@@ -81,8 +86,6 @@ class Model:
             )
             if not run.offline:
                 self.endpoint.client.check()
-                if settings.provider == "local":
-                    _require_local()
         except LumaError as error:
             error.place = error.place or place
             raise
@@ -106,7 +109,12 @@ class Model:
             )
 
     def check(self, form: "Form") -> None:
-        pass
+        try:
+            if form.run.options.test is None:
+                form.opening(self, form.cap).site.check()
+        except LumaError as error:
+            error.place = self.place
+            raise
 
     def accepts(self, value: Any) -> bool:
         return True
@@ -150,18 +158,20 @@ class Models:
         key = environment.secret("LUMA_API_KEY")
         if url:
             return ModelSettings(model=model, base_url=url, api_key=key)
+        from luma.providers.local import MODELS, installed
+
         if run.offline:
-            return ModelSettings(provider="local")
-        if model or key:
+            return ModelSettings(provider="local", model=model)
+        if key or (model and not model.endswith((*MODELS, ".gguf"))):
+            given = "LUMA_API_KEY" if key else "LUMA_MODEL"
             raise LumaError(
                 Code.ENV_MISSING,
-                f"`{'LUMA_MODEL' if model else 'LUMA_API_KEY'}` is set, but `LUMA_BASE_URL` is not",
-                help="set it to the endpoint's address, such as https://api.openai.com/v1",
+                f"`{given}` is set, but `LUMA_BASE_URL` is not",
+                help="set it to the endpoint's address, such as https://api.openai.com/v1; "
+                f"or unset {given} to use the embedded model",
             )
-        from luma.providers.local import installed
-
         if installed():
-            return ModelSettings(provider="local")
+            return ModelSettings(provider="local", model=model)
         from luma.core.extras import install_command
 
         raise LumaError(
@@ -170,12 +180,3 @@ class Models:
             help=f"declare `model {DEFAULT} {{ … }}`; or set LUMA_BASE_URL, LUMA_MODEL and "
             f"LUMA_API_KEY; or get the embedded model with {install_command('local')}",
         )
-
-
-def _require_local() -> None:
-    from luma.core.extras import needs_extra
-    from luma.providers.local import installed
-
-    with needs_extra("local", "the embedded model"):
-        if not installed():
-            raise ImportError("it is not installed")

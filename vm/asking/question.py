@@ -51,7 +51,8 @@ class Question(Effect):
         self.request = (
             self.identity(self.messages) if form.solver.signature else self.first.identity
         )
-        self.label = f"{fiber.path}{fiber.ordinal + 1}" if agent.settings.stream else ""
+        self.label = str(next(form.profile.asker.streams)) if agent.settings.stream else ""
+        """What the pieces of a streamed reply are known by."""
 
     def identity(self, messages: list[Message]) -> bytes:
         """The first request to each model, and the policy that joins them."""

@@ -1,0 +1,1 @@
+from tests.support.asking import desk  # noqa: F401

@@ -1,0 +1,116 @@
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.asking import BAD, agent
+from tests.support.gateway import HANG_UP, Answer, failure
+from tests.support.project import wait_until
+
+ROWS = 'parallel over i in range(200) concurrency 50 { D().go("{i}") } catch e { e.code }'
+
+
+def slowly(request):
+    time.sleep(0.01)
+    return "ok"
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [
+        ("call_budget: 30", {}),
+        ("token_budget: 3650", {}),
+        ("cost_budget: 0.00365", {}),
+        ("", {"max_cost": 0.00365}),
+    ],
+)
+def test_fan_out_and_reruns_stop_at_the_ceiling(desk, gateway, keys, options):
+    gateway.respond = slowly
+    source = agent(f"model: A, max_tokens: 20\n{keys}", "string") + ROWS
+    desk.fails(source, "BUDGET_EXCEEDED", run_key="k", **options)
+    assert len(gateway.requests) == 30 and gateway.peak > 1
+    desk.fails(source, "BUDGET_EXCEEDED", "unfinished run", run_key="k", **options)
+    assert len(gateway.requests) == 30
+
+
+def test_a_raised_budget_finishes_the_job_without_paying_again(desk, gateway):
+    gateway.script("ok")
+    source = agent("model: A", "string") + ROWS
+    desk.fails(source, "BUDGET_EXCEEDED", "--max-cost", run_key="k", max_cost=0.01)
+    assert desk.run(source, run_key="k", max_cost=1).value == ["ok"] * 200
+    assert len(gateway.requests) == 200
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 9000), st.integers(1, 30), st.sampled_from(["", "max_tokens: 500"]))
+def test_no_budget_is_passed_though_each_reply_uses_all_it_may(desk, gateway, most, width, cap):
+    used = []
+
+    def greedy(request):
+        usage = len(request.text), request["max_tokens"]
+        used.append(sum(usage))
+        return Answer("ok", usage=usage)
+
+    gateway.respond = greedy
+    source = agent(f"token_budget: {most}\n{cap}", "string") + ROWS.replace("50", str(width))
+    desk.fails(source, "BUDGET_EXCEEDED")
+    assert most - 700 < sum(used) <= most
+
+
+def test_a_request_waits_for_room_rather_than_fail(desk, gateway):
+    gateway.respond = slowly
+    source = agent("token_budget: 6000, max_tokens: 2000", "string") + ROWS.replace("200", "20")
+    assert desk.run(source).value == ["ok"] * 20 and gateway.peak == 2
+
+
+def test_max_tokens_is_set_only_where_tokens_count(desk, gateway):
+    gateway.script("ok")
+    for keys in ("call_budget: 1", "token_budget: 100_000", "token_budget: 1000"):
+        desk.run(agent(keys, "string") + 'D().go("x")')
+    assert [request.get("max_tokens") for request in gateway.requests] == [None, 4096, 512]
+
+
+def test_a_reply_that_the_budget_cut_is_not_the_rows_fault(desk, gateway):
+    gateway.script(Answer("Once upon", outcome="truncated"))
+    source = agent("token_budget: 1000", "string") + 'try { D().go("x") } catch e { e.code }'
+    desk.fails(source, "BUDGET_EXCEEDED", "token_budget")
+
+
+def test_repairs_and_transport_retries_count(desk, gateway):
+    gateway.script(failure(500, retry_after=0), BAD, {"n": 1})
+    desk.fails(agent("call_budget: 2") + 'D().go("x")', "BUDGET_EXCEEDED", "2 of 2")
+
+
+def test_unknown_usage_costs_the_reservation_and_a_refusal_nothing(desk, gateway):
+    source = agent("token_budget: 1500, max_tokens: 1000", "string") + 'D().go("x")'
+    gateway.script(failure(500, retry_after=0), "ok")
+    assert desk.run(source).value == "ok"
+    gateway.script(HANG_UP, "ok")
+    desk.fails(source, "BUDGET_EXCEEDED")
+
+
+def test_a_server_that_adds_to_each_prompt_is_allowed_for(desk, gateway):
+    gateway.script(Answer("ok", usage=(1000, 10)))
+    source = agent("token_budget: 3500, max_tokens: 10", "string") + ROWS.replace("50", "1")
+    desk.fails(source, "BUDGET_EXCEEDED")
+    assert len(gateway.requests) == 3
+
+
+def test_what_was_in_flight_at_a_kill_stays_counted(desk, gateway):
+    gateway.respond = lambda request: time.sleep(20)
+    desk.project.write("main.luma", agent("call_budget: 3", "string") + ROWS)
+    with desk.project.start("lumavm", "run", "main.luma") as run:
+        try:
+            wait_until(lambda: len(gateway.requests) == 3)
+        finally:
+            run.kill()
+    desk.project.cli("lumavm", "run", "main.luma").fails("BUDGET_EXCEEDED", 1, "3 of 3")
+
+
+@pytest.mark.parametrize(("keys", "options"), [("cost_budget: 1", {}), ("", {"max_cost": 1})])
+def test_a_missing_price_is_found_before_any_request(desk, gateway, keys, options):
+    source = gateway.model("Unpriced") + agent(f"model: A\n{keys}")
+    source += 'D().go("x")\nD({model: Unpriced}).go("x")'
+    desk.fails(source, "CONFIG_INVALID", "price", "Unpriced", **options)
+    assert gateway.requests == []

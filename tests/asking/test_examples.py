@@ -1,0 +1,61 @@
+import base64
+import csv
+import shutil
+
+from tests.support.project import REPOSITORY
+
+EXAMPLES = REPOSITORY / "examples"
+LINES = [
+    {"item": item, "quantity": quantity, "unit_price": price}
+    for item, quantity, price in (
+        ("Oak shelf, 80 cm", 4, 32.5),
+        ("Steel bracket", 8, 4.25),
+        ("Wall plugs, box of 50", 2, 6),
+        ("Clear varnish, 1 litre", 1, 18),
+        ("Delivery", 1, 26),
+    )
+]
+INVOICE = {"number": "HL-2041", "supplier": "Harbour Lane Supplies", "date": "2026-03-14"}
+INVOICE |= {"currency": "EUR", "lines": LINES, "tax": 50.6, "total": 270.6}
+
+
+def test_the_invoice_goes_back_when_a_page_is_left_out(project, gateway):
+    shutil.copytree(EXAMPLES / "invoice", project.root, dirs_exist_ok=True)
+    pages = {
+        base64.b64encode(path.read_bytes()).decode(): f"# HL-2041, {path.stem}"
+        for path in project.root.glob("pages/*.png")
+    }
+    extractions = [INVOICE | {"lines": LINES[:3]}, INVOICE]
+
+    def respond(request):
+        if "response_format" in request:
+            return extractions.pop(0)
+        return pages[request["messages"][-1]["content"][-1]["image_url"]["url"].partition(",")[2]]
+
+    gateway.respond, project.env = respond, gateway.env
+    assert project.cli("lumavm", "run", "invoice.luma").value == INVOICE
+    assert "# HL-2041, page1\n\n# HL-2041, page2" in gateway.requests[2].prompt
+    assert "the lines of every page" in gateway.requests[3].prompt
+
+
+def test_the_comparison_scores_accuracy_and_cost(project, gateway):
+    shutil.copy(EXAMPLES / "compare/cases.csv", project.root)
+    with open(project.root / "cases.csv") as file:
+        labels = {row["text"]: row["team"] for row in csv.DictReader(file)}
+    lines = (EXAMPLES / "compare/compare.luma").read_text().splitlines()
+    source = "\n".join(line for line in lines if not line.startswith("model "))
+    for name, price in (("Small", 1), ("Large", 10)):
+        source += "\n" + gateway.model(
+            name, model=name, extra=f"price: {{input: {price}, output: 0}}"
+        )
+    gateway.respond = lambda r: {"team": labels[r.prompt] if r["model"] == "Large" else "billing"}
+    project.env = gateway.env
+    assert project.run(source).value == {
+        "small": {
+            "accuracy": 0.33,
+            "calls": 12,
+            "cost": 0.0012,
+            "missed": [2, 3, 5, 6, 8, 9, 11, 12],
+        },
+        "large": {"accuracy": 1, "calls": 12, "cost": 0.012, "missed": []},
+    }

@@ -1,0 +1,7 @@
+BEGIN TRANSACTION;
+CREATE TABLE results (key blob primary key, result blob, stored real, expires real);
+INSERT INTO "results" VALUES(X'FE424834C945DACD01729A334E12B5B1DE4FDD0D5810B14EFADD50E2AD89F1B7',X'7B22726177223A7B226E223A377D7D',1.79888398296507024762e+09,NULL);
+CREATE INDEX expiry on results (expires) where expires is not null
+    ;
+COMMIT;
+PRAGMA user_version = 1;
