@@ -2,11 +2,25 @@
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
-from luma.core.values import MAX_INT, MIN_INT
+from luma.core.values import MAX_INT, MIN_INT, preview
 
 
-def refuse(name: str, cause: str, help: str = "") -> LumaError:
-    return LumaError(Code.RUNTIME_ERROR, f"{name}: {cause}", help=help)
+class Refusal(LumaError):
+    discreet: str
+    """The message for a program with `@sensitive` fields, which any argument may have come from."""
+
+
+def refuse(name: str, cause: str, *data: object, help: str = "") -> Refusal:
+    """The error for a bad argument. Each of `data` is quoted in the place of a `{}` in `cause`."""
+    message = discreet = f"{name}: {cause}"
+    if data:
+        from luma.core.sensitive import HIDDEN
+
+        message = message.format(*map(preview, data))
+        discreet = discreet.format(*[HIDDEN] * len(data))
+    refusal = Refusal(Code.RUNTIME_ERROR, message, help=help)
+    refusal.discreet = discreet
+    return refusal
 
 
 def at_least(name: str, parameter: str, value: float, least: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from luma.core.host import Host
 from luma.core.limits import SLOT_BYTES
-from luma.core.values import equal, identity, kind_of, preview, to_text
+from luma.core.values import equal, identity, kind_of, to_text
 from luma.stdlib.arguments import at_least, refuse
 from luma.stdlib.registry import function
 
@@ -155,7 +155,8 @@ def index_by(items: Items, key: Lambda) -> Object:
     if len(index) < len(items):
         raise refuse(
             "collections.indexBy",
-            f"the key {preview(Counter(labels).most_common(1)[0][0])} repeats",
+            "the key {} repeats",
+            Counter(labels).most_common(1)[0][0],
             help="`groupBy` keeps all the elements of a key, and `uniqueBy` the first",
         )
     return index

@@ -30,7 +30,8 @@ def _read(name: str, text: str) -> datetime:
     except (ValueError, OverflowError):
         raise refuse(
             name,
-            f"{preview(text)} is not a valid ISO date, such as 2027-01-02 or 2027-01-02T09:30:00Z",
+            "{} is not a valid ISO date, such as 2027-01-02 or 2027-01-02T09:30:00Z",
+            text,
             help="date.parse reads other spellings",
         ) from None
 
@@ -83,8 +84,9 @@ def parse(text: str, pattern: str | None = None) -> str:
         return meanings[0]
     raise refuse(
         "date.parse",
-        f"{preview(text)} "
-        + (f"could be {' or '.join(meanings)}" if meanings else "is not a date"),
+        "{} could be " + " or ".join(["{}"] * len(meanings)) if meanings else "{} is not a date",
+        text,
+        *meanings,
         help='give its pattern, as in date.parse(text, "%d/%m/%Y")',
     )
 
@@ -100,8 +102,7 @@ def _parse_as(text: str, pattern: str) -> str:
     try:
         return _write(_in_utc(datetime.strptime(text.strip(), pattern)), not used & set("HIMSz"))
     except (ValueError, OverflowError, re.error):
-        cause = f"{preview(text)} is not a date of the form {preview(pattern)}"
-        raise refuse("date.parse", cause) from None
+        raise refuse("date.parse", "{} is not a date of the form {}", text, pattern) from None
 
 
 @function("date.isValid", "(text: string, pattern?: string) -> bool")

@@ -68,7 +68,7 @@ def clamp(x: float, low: float, high: float) -> float:
     math.clamp(7, 1, 5)  // expect: 5
     """
     if low > high:
-        raise refuse("math.clamp", f"`low` ({low}) is above `high` ({high})")
+        raise refuse("math.clamp", "`low` ({}) is above `high` ({})", low, high)
     return low if x < low else high if x > high else x
 
 
@@ -108,7 +108,7 @@ def sqrt(x: float) -> float:
     math.sqrt(2.25)  // expect: 1.5
     """
     if x < 0:
-        raise refuse("math.sqrt", f"{x} is negative")
+        raise refuse("math.sqrt", "{} is negative", x)
     return math.sqrt(x)
 
 
@@ -121,7 +121,9 @@ def pow_(base: float, exponent: float) -> float:
     try:
         return math.pow(base, exponent)
     except (ValueError, OverflowError):
-        raise refuse("math.pow", f"{base} to the power of {exponent} is no finite float") from None
+        raise refuse(
+            "math.pow", "{} to the power of {} is no finite float", base, exponent
+        ) from None
 
 
 @function("math.exp", "(x: float) -> float")
@@ -143,7 +145,7 @@ def log(x: float, base: float | None = None) -> float:
     [math.log(1), math.log(1000, 10)]  // expect: [0, 3]
     """
     if x <= 0:
-        raise refuse("math.log", f"{x} has no logarithm")
+        raise refuse("math.log", "{} has no logarithm", x)
     if base is None:
         return math.log(x)
     if base <= 0 or base == 1:

@@ -6,7 +6,6 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
 from luma.core.errors import LumaError
-from luma.core.values import preview
 from luma.stdlib.arguments import at_least, finite, fitting, refuse
 from luma.stdlib.registry import function
 
@@ -25,7 +24,8 @@ def _numeral(name: str, text: str) -> str:
     if not _NUMBER.fullmatch(numeral := text.strip()):
         raise refuse(
             name,
-            f"{preview(text)} is not a number",
+            "{} is not a number",
+            text,
             help="it takes digits with a decimal point, and no separators or units",
         )
     return numeral
@@ -68,7 +68,7 @@ def is_int(x: float) -> bool:
     return x % 1 == 0
 
 
-@function("numeric.toInt", "(value: float | string | bool) -> int")
+@function("numeric.toInt", "(value: int | float | string | bool) -> int")
 def to_int(value: float | str) -> int:
     """A float less its fraction, the whole number that a string spells, or 1 or 0 for a bool.
 
@@ -82,7 +82,8 @@ def to_int(value: float | str) -> int:
     if number != number.to_integral_value():
         raise refuse(
             "numeric.toInt",
-            f"{preview(value)} is not a whole number",
+            "{} is not a whole number",
+            value,
             help="read it with numeric.toFloat, then round it",
         )
     return fitting("numeric.toInt", int(max(Decimal("-1e19"), min(number, Decimal("1e19")))))

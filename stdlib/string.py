@@ -218,7 +218,9 @@ def chunk(host: Host, text: str, size: int, overlap: int = 0) -> list[str]:
 
 
 @function(
-    "string.join", "(items: (string | float | bool)[], separator?: string) -> string", host=True
+    "string.join",
+    "(items: (string | int | float | bool)[], separator?: string) -> string",
+    host=True,
 )
 def join(host: Host, items: list[Any], separator: str = "") -> str:
     """The elements as one text, with `separator` between them.

@@ -44,6 +44,8 @@ VALUES = {
     'string.split("abc", "", 2)': ["a", "bc"],
     '[string.chunk("", 3), string.chunk("a", 3, 2)]': [[], ["a"]],
     'string.join([1, 2.5, true], "-")': "1-2.5-true",
+    'string.join(json.parse("[1, 2.5]"), "-")': "1-2.5",
+    'numeric.toInt(json.parse("9007199254740993"))': 9007199254740993,
     'string.removeAccents("한글 が")': "한글 が",
     r'regex.replace("ab cd", r"\b", "|")': "|ab| |cd|",
     r'regex.replace("a", "$", "!")': "a!",
@@ -83,7 +85,7 @@ REFUSALS = {
     'date.year("2027-01-02+05:00")': "not a valid ISO date",
     'date.addDays("9999-12-31", 1)': "outside the years",
     'date.addMonths("2027-01-02", 9000000000000)': "outside the years",
-    'date.parse("03/04/2026")': "could be 2026-03-04 or 2026-04-03",
+    'date.parse("03/04/2026")': 'could be "2026-03-04" or "2026-04-03"',
     'date.parse("4 March", "%d %B")': "has no year",
     'date.format("2027-01-02", "YYYY-MM-DD")': "%d/%m/%Y",
     'xs: json[] = [1, "a"]\ncollections.sort(xs)': "no order between a string and an int",
@@ -136,6 +138,13 @@ def test_growth_stops_exactly_at_the_limit(project, name):
 )
 def test_an_enormous_value_is_refused_before_it_is_made(project, source):
     project.fails(source, "LIMIT_EXCEEDED", "value_bytes")
+
+
+@pytest.mark.parametrize("call", ["numeric.toInt", "date.parse", "date.year"])
+def test_a_refusal_never_quotes_what_may_be_sensitive(project, call):
+    source = f"schema A {{ iban: string @sensitive }}\ninput a: A\n{call}(a.iban)"
+    error = project.fails(source, "RUNTIME_ERROR", call, inputs={"a": {"iban": "DE-4711"}})
+    assert "4711" not in str(error) + repr(error)
 
 
 def test_a_lambdas_failure_passes_through(project):
