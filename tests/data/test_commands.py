@@ -51,6 +51,28 @@ def test_among_concurrent_writes_a_refused_one_fails_alone(project, db):
     assert db.sql("select count(*) from t") == [(len(set(ids)) + 2,)]
 
 
+def test_each_concurrent_write_gets_its_own_count(project, db):
+    sql = "update t set body = 'x' where id <= :n -- a comment"
+    source = HEAD + ADD + declare("command mark(n: int)", sql)
+    source += """
+        limits = [0, 3, 1, 5000000000, 2]
+        each = parallel over n in limits { done = command mark({n}); done.affected }
+        all = command add(map(range(4, 1504), id => ({id})))
+        return [each, all.affected]
+    """
+    assert project.run(source).value == [[0, 3, 1, 3, 2], 1500]
+
+
+@only("postgresql")
+def test_a_table_with_a_rule_takes_concurrent_writes(project, db):
+    db.sql(
+        "create table log (id int)",
+        "create rule r as on insert to t do also insert into log values (new.id)",
+    )
+    project.run(HEAD + ADD + "parallel over id in range(4, 9) { command add({id}) }")
+    assert db.sql("select count(*) from log") == [(5,)]
+
+
 @only("sqlite", "postgresql")
 def test_a_refusal_at_commit_finds_its_row(project, db):
     db.sql("create table child (id int references t (id) deferrable initially deferred)")
@@ -92,14 +114,14 @@ def test_slow_writes_to_the_same_rows_all_land_once(project, db):
         "create table counts (id int primary key, n int)",
         "insert into counts values (0, 0), (1, 0), (2, 0)",
     )
-    pause = "(select 1 from pg_sleep(0.01))" if db.kind == "postgresql" else "1 + sleep(0.01)"
+    pause = "(select 1 from pg_sleep(0.002))" if db.kind == "postgresql" else "1 + sleep(0.002)"
     source = HEAD + declare(
         "command bump(id: int)", f"update counts set n = n + {pause} where id = :id"
     )
     project.run(
-        source + "parallel over i in range(45) concurrency 45 { command bump({id: i % 3}) }"
+        source + "parallel over i in range(150) concurrency 150 { command bump({id: i % 3}) }"
     )
-    assert db.sql("select n from counts") == [(15,)] * 3
+    assert db.sql("select n from counts") == [(50,)] * 3
 
 
 @only("sqlite", "postgresql", "mysql")

@@ -58,11 +58,12 @@ class DuckDb(Sqlite):
 
 
 class Database:
-    """One database of a server."""
+    """One database of a server. In PostgreSQL it is a schema, which is far quicker to make."""
 
     def __init__(self, server, name):
         self.server, self.name, self.kind = server, name, server.kind
-        self.url = f"{self.kind}://luma:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}/{name}"
+        login = f"luma:{quote(PASSWORD, safe='')}@127.0.0.1:{server.port}"
+        self.url = f"{self.kind}://{login}/{server.path.format(name=name)}"
 
     def sql(self, *statements):
         return asyncio.run(self.server.execute(self, statements))
@@ -106,12 +107,13 @@ class Server:
 
     def create(self):
         name = f"test{next(self._numbers)}"
-        self.admin.sql(f"create database {name}")
+        self.admin.sql(f"create schema {name}")
         return Database(self, name)
 
 
 class Postgres(Server):
-    kind, first_database, stop_signal = "postgresql", "postgres", signal.SIGINT
+    kind, first_database, stop_signal = "postgresql", "public", signal.SIGINT
+    path = "postgres?search_path={name}&application_name={name}"
 
     @staticmethod
     def program(name):
@@ -138,12 +140,13 @@ class Postgres(Server):
 
     def disconnect(self, database):
         """Break every connection to `database`."""
-        others = f"from pg_stat_activity where datname = '{database.name}'"
+        others = f"from pg_stat_activity where application_name = '{database.name}'"
         self.admin.sql(f"select pg_terminate_backend(pid) {others}")
 
 
 class MariaDb(Server):
     kind, first_database, stop_signal = "mysql", "mysql", signal.SIGTERM
+    path = "{name}"
 
     def initialise(self):
         pytest.importorskip("asyncmy")
@@ -155,7 +158,12 @@ class MariaDb(Server):
         self.check(self.spawn(install, *self._options(), "--skip-test-db").wait() == 0)
 
     def _options(self):
-        return ["--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=16M"]
+        return [
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            "--innodb-log-file-size=16M",
+            "--innodb-file-per-table=0",
+        ]
 
     def command(self):
         return [

@@ -11,6 +11,7 @@ from luma.vm.data.rows import Column, Shape, Sink
 from luma.vm.data.template import Template, Values
 
 _LONGEST_BATCH_SECONDS = 0.05
+_MOST_ALIKE = 64
 
 
 class Write:
@@ -30,6 +31,8 @@ class Write:
         self.result, self.idempotent, self.intent = result, idempotent, intent
         self.alone = len(self.rows) > 1 or not template.writes_rows
         """Whether it needs a transaction of its own."""
+        self.pipelined = template.writes_rows and shape is None
+        """Whether it may be sent without waiting for the answer to the statement before."""
         self.attempts = self.affected = 0
         self.sinks: list[Sink] = []
         self.done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -59,6 +62,8 @@ class Batch:
         timeout = self.template.timeout
         self.span = min(_LONGEST_BATCH_SECONDS, timeout / 10) if timeout else _LONGEST_BATCH_SECONDS
         self._closes = monotonic() + self.span
+        self.blind: list[Write] = []
+        """Set by a driver while it could not tell which of these an error is about."""
 
     def __iter__(self) -> Iterator[Write]:
         queue, timeout = self._queue, self.template.timeout
@@ -68,6 +73,19 @@ class Batch:
                 return
             self.writes.append(queue.popleft())
             yield self.writes[-1]
+
+    def alike(self, write: Write) -> list[Write]:
+        """`write`, and the calls of the same statement that are next in the queue."""
+        queue, group = self._queue, [write]
+        if not write.alone and write.template.timeout is None:
+            while queue and len(group) < _MOST_ALIKE and queue[0].template is write.template:
+                if queue[0].alone or not queue[0].pipelined:
+                    break
+                group.append(queue.popleft())
+        self.writes += group[1:]
+        for member in group:
+            member.affected = 0
+        return group
 
 
 class Connection:

@@ -3,6 +3,7 @@
 import datetime
 import re
 import ssl
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -39,6 +40,8 @@ _KINDS = {
 }
 _ENCODINGS: dict[int, Encoding] = {FIELD_TYPE.JSON: "json", FIELD_TYPE.TIMESTAMP: "utc"}
 _ZONED = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_PIPELINED_CHARACTERS = 1 << 16
+_Steps = deque[tuple[Write, Values]]
 _EXAMPLE = "mysql://user:password@host:3306/database?ssl-mode=VERIFY_IDENTITY"
 
 
@@ -55,7 +58,7 @@ class MySql(Driver):
             "database": unquote(parts.path[1:]) or None,
             "unix_socket": options.pop("unix_socket", None),
             "ssl": _tls(options),
-            "client_flag": CLIENT.FOUND_ROWS,
+            "client_flag": CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS,
             "conv": {**conversions, FIELD_TYPE.TIME: str},
             "autocommit": True,
         }
@@ -109,6 +112,10 @@ def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
     return context
 
 
+def _zoned(cells: list[Any]) -> set[int]:
+    return {n for n, cell in enumerate(cells) if type(cell) is str and _ZONED.fullmatch(cell)}
+
+
 def _in_utc(text: str) -> datetime.datetime | str:
     with suppress(ValueError, OverflowError):
         return datetime.datetime.fromisoformat(text).astimezone(datetime.UTC).replace(tzinfo=None)
@@ -130,6 +137,10 @@ class _Connection(Connection):
         marks = [escape(_in_utc(c) if n in times else c) for n, c in enumerate(cells)]
         return "".join(map(str.__add__, pieces, marks)) + pieces[-1]
 
+    def _known_times(self, template: Template) -> set[int]:
+        """An array's members move the places after them, so nothing is kept of such a statement."""
+        return set() if template.expands else self._driver.times.setdefault(template, set())
+
     async def _run(
         self,
         template: Template,
@@ -143,11 +154,7 @@ class _Connection(Connection):
         one must stay as it is. Its complaints show which is which, once for each statement.
         """
         pieces, cells = template.positional(values)
-        zoned = {n for n, c in enumerate(cells) if type(c) is str and _ZONED.fullmatch(c)}
-        if not zoned:
-            return await attempt(self._text(pieces, cells, zoned))
-        expands = any(use.role != "value" for use in template.uses)
-        times = set() if expands else self._driver.times.setdefault(template, set())
+        zoned, times = _zoned(cells), self._known_times(template)
         if zoned <= times:
             return await attempt(self._text(pieces, cells, zoned))
         if writing:
@@ -208,17 +215,39 @@ class _Connection(Connection):
         self._busy = True
         await self._db.begin()
         for write in batch:
-            try:
-                await self._write(write)
-            except asyncmy.errors.MySQLError as error:
-                # A refused statement undoes itself, so the others need not be run twice.
-                fault = self._driver.fault(error)
-                if write.alone or fault is None or fault.kind is not Kind.REFUSED:
-                    raise
-                write.fail(fault)
+            group = batch.alike(write) if write.pipelined else [write]
+            steps = deque((member, values) for member in group for values in member.rows)
+            while steps:
+                try:
+                    await (self._pipeline(steps) if write.pipelined else self._write(steps))
+                except asyncmy.errors.MySQLError as error:
+                    # A refused statement undoes itself, so the others need not be run twice.
+                    fault = self._driver.fault(error)
+                    if write.alone or fault is None or fault.kind is not Kind.REFUSED:
+                        batch.blind = group if len(group) > 1 else []
+                        raise
+                    steps.popleft()[0].fail(fault)
         self._busy = False
 
-    async def _write(self, write: Write) -> None:
+    async def _pipeline(self, steps: _Steps) -> None:
+        """Send the first rows in one round trip. Each leaves `steps` once it is written."""
+        texts, size, template = [], 0, steps[0][0].template
+        for _, values in steps:
+            pieces, cells = template.positional(values)
+            zoned = _zoned(cells)
+            if not zoned <= self._known_times(template) or size > _PIPELINED_CHARACTERS:
+                break
+            texts.append(self._text(pieces, cells, zoned))
+            size += len(texts[-1])
+        if not texts:
+            cursor = await self._run(template, steps[0][1], self._execute, True)
+            steps.popleft()[0].affected += max(cursor.rowcount, 0)
+        for number in range(len(texts)):
+            await (self._db.next_result() if number else self._db.query("\n;".join(texts)))
+            steps.popleft()[0].affected += self._db.affected_rows()
+
+    async def _write(self, steps: _Steps) -> None:
+        write = steps[0][0]
         template = write.template
         for values, sink in write.steps():
             cursor = await self._run(template, values, self._execute, template.writes_rows)
@@ -226,6 +255,7 @@ class _Connection(Connection):
             if sink:
                 sink.start(_columns(cursor))
                 sink.add(await cursor.fetchall())
+        steps.clear()
 
     async def commit(self, timeout: float | None) -> None:
         await self._db.commit()

@@ -9,11 +9,12 @@ import datetime
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import groupby, islice
 from typing import Any
 
 from luma.core.extras import needs_extra
 from luma.core.values import to_text
-from luma.vm.data.connection import Batch, Connection, Driver
+from luma.vm.data.connection import Batch, Connection, Driver, Write
 from luma.vm.data.faults import Fault, Kind, query_writes
 from luma.vm.data.rows import Column, Sink
 from luma.vm.data.template import Template, Values
@@ -23,7 +24,7 @@ with needs_extra("postgres", "a PostgreSQL datasource"):
     import asyncpg
 
 _CONNECT_SECONDS = _SETTLE_SECONDS = 10
-_KEPT_STATEMENTS = 200
+_KEPT_STATEMENTS, _PIPELINED_ROWS = 200, 1000
 _SESSION = {"standard_conforming_strings": "on", "IntervalStyle": "iso_8601"}
 _KINDS = {
     **dict.fromkeys(("40001", "40P01"), Kind.CONFLICT),
@@ -113,6 +114,8 @@ def _native(value: Any, type_name: str) -> Any:
         item = type_name.removesuffix("[]")
         nests = item not in ("json", "jsonb")
         return [_native(v, type_name if nests and isinstance(v, list) else item) for v in value]
+    if type(value) is int and type_name in ("int4", "int8"):
+        return value
     return _FROM_TEXT.get(type_name, str)(to_text(value))
 
 
@@ -124,6 +127,16 @@ def _cast(template: Template, name: str, value: Any) -> str:
         return _CASTS.get(next(iter(kinds)), "") if len(kinds) == 1 else ""
     kind = "float" if kinds == {"float"} else type(value).__name__
     return "::int8" if kind == "int" and abs(value) >> 31 else _CASTS.get(kind, "")
+
+
+def _casts(template: Template, values: Values) -> tuple[str, ...]:
+    return tuple([_cast(template, name, values[name]) for name in template.parameters])
+
+
+def _is_countable(template: Template) -> bool:
+    statement = template.statement
+    returns = any("returning" in piece.lower() for piece in statement.pieces)
+    return statement.verb in ("insert", "update", "delete") and not returns
 
 
 def _render(template: Template, casts: dict[str, str]) -> tuple[str, list[tuple[str, bool]]]:
@@ -173,19 +186,23 @@ class _Connection(Connection):
     def __init__(self, db: Any, writing: bool) -> None:
         self._db, self._writing = db, writing
         self._prepared: dict[tuple[Any, ...], _Prepared] = {}
+        self._epoch: str | None = None
 
-    async def _prepare(self, template: Template, values: Values) -> _Prepared:
-        casts = [_cast(template, name, values[name]) for name in template.parameters]
-        if (prepared := self._prepared.get(key := (template, *casts))) is None:
+    async def _prepare(
+        self, template: Template, casts: tuple[str, ...], counted: bool = False
+    ) -> _Prepared:
+        if (prepared := self._prepared.get(key := (template, casts, counted))) is None:
             if len(self._prepared) >= _KEPT_STATEMENTS:
                 self._prepared.clear()
             sql, slots = _render(template, dict(zip(template.parameters, casts, strict=True)))
+            if counted:
+                sql = f"with luma_written as ({sql}\nreturning 1) select count(*) from luma_written"
             prepared = self._prepared[key] = _Prepared(await self._db.prepare(sql), slots)
         return prepared
 
     async def read(self, template: Template, values: Values, sink: Sink) -> None:
         async with self._db.transaction(readonly=True):
-            prepared = await self._prepare(template, values)
+            prepared = await self._prepare(template, _casts(template, values))
             cursor = await prepared.statement.cursor(*prepared.arguments(template, values))
             if not prepared.columns:
                 await cursor.fetch(1)  # The server's refusal of a write says more.
@@ -206,17 +223,41 @@ class _Connection(Connection):
         if not self.commits_itself(batch.template):
             await self._db.execute("begin")
         for write in batch:
-            for values, sink in write.steps():
-                prepared = await self._prepare(write.template, values)
-                rows = await prepared.statement.fetch(*prepared.arguments(write.template, values))
-                count = prepared.statement.get_statusmsg().rpartition(" ")[2]
-                write.affected += int(count) if count.isdigit() else 0
-                if sink:
-                    sink.start(prepared.columns)
-                    sink.add(rows)
+            if write.pipelined and _is_countable(write.template):
+                group = batch.alike(write)
+                if len(group) > 1 or len(write.rows) > 1:
+                    batch.blind = group
+                    await self._pipeline(write.template, group)
+                    batch.blind = []
+                    continue
+            await self._write(write)
+
+    async def _write(self, write: Write) -> None:
+        template = write.template
+        for values, sink in write.steps():
+            prepared = await self._prepare(template, _casts(template, values))
+            rows = await prepared.statement.fetch(*prepared.arguments(template, values))
+            count = prepared.statement.get_statusmsg().rpartition(" ")[2]
+            write.affected += int(count) if count.isdigit() else 0
+            if sink:
+                sink.start(prepared.columns)
+                sink.add(rows)
+
+    async def _pipeline(self, template: Template, group: list[Write]) -> None:
+        """One round trip for all rows. Each gives its own count, which asyncpg would drop."""
+        steps = ((write, values) for write in group for values in write.rows)
+        for casts, same in groupby(steps, lambda step: _casts(template, step[1])):
+            prepared = await self._prepare(template, casts, counted=True)
+            while some := list(islice(same, _PIPELINED_ROWS)):
+                arguments = [prepared.arguments(template, values) for _, values in some]
+                counts = await prepared.statement.fetchmany(arguments)
+                for (write, _), (count,) in zip(some, counts, strict=True):
+                    write.affected += count
 
     async def token(self) -> str:
-        return str(await self._db.fetchval(f"select concat(txid_current(), '@', ({_EPOCH}))"))
+        if self._epoch is None:  # A crash would also end this connection.
+            self._epoch = await self._db.fetchval(_EPOCH) or ""
+        return f"{await self._db.fetchval('select txid_current()')}@{self._epoch}"
 
     async def settle(self, token: str) -> bool | None:
         number, _, epoch = token.partition("@")
@@ -242,7 +283,7 @@ class _Connection(Connection):
             await self._db.execute("rollback")
 
     async def describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
-        columns = (await self._prepare(template, template.blanks())).columns
+        columns = (await self._prepare(template, _casts(template, template.blanks()))).columns
         if not writing and template.writes_rows and template.statement.verb != "with":
             raise query_writes()
         return columns

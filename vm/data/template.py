@@ -43,6 +43,7 @@ class Template:
                 self.uses.append(Use(before, name, "value"))
                 before = after
         self.tail = before
+        self.expands = any(use.role != "value" for use in self.uses)
         self._plain = not any(w.kinds & {"json", "array", "object"} for w in parameters.values())
         self._pieces = [*(use.before for use in self.uses), self.tail]
 

@@ -110,9 +110,13 @@ class Writer:
                 _deliver(transaction)
             writes = transaction.waiting
         suspects = writes if transaction.applied or kind is Kind.LOST else writes[-1:]
-        if kind in PASSING:
-            if kind is Kind.CONFLICT:
-                self._most_lanes = 1
+        if kind is Kind.CONFLICT:
+            self._most_lanes = 1
+        blind = transaction.batch.blind
+        if blind and (kind is Kind.REFUSED or (len(blind) > 1 and kind is not Kind.LOST)):
+            for write in blind:
+                write.pipelined = False
+        elif kind in PASSING:
             for write in suspects:
                 write.attempts += 1
                 write.alone |= kind is Kind.CONFLICT
