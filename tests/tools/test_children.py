@@ -87,3 +87,16 @@ def test_after_kill_9(project, command):
         finally:
             process.kill()
     wait_until(lambda: is_free(project.root / "held"), 10)
+
+
+def test_all_that_node_prints_arrives_and_standard_error_stays_blocking(project):
+    project.write("a.mjs", "export function loud() { console.log('x\\n'.repeat(50_000)) }")
+    project.write("a.py", "import os\ndef blocking(): return os.get_blocking(2)")
+    source = """
+        tool loud() -> null { module: "./a.mjs", side_effects: "none" }
+        tool blocking() -> bool { module: "./a.py", side_effects: "none" }
+        tool loud()
+        tool blocking()
+    """
+    outcome = project.cli("lumavm", "run", project.write("main.luma", source))
+    assert outcome.value is True and outcome.err.count("x\n") == 50_000

@@ -46,6 +46,13 @@ def test_a_bad_result_names_the_tool_and_the_field(project):
     project.fails(LOOKUP + "tool lookup({order: 11})", "VALIDATION_FAILED", "lookup", "total")
 
 
+def test_the_rules_of_both_checks_are_traced(project):
+    events = []
+    project.fails(LOOKUP + "tool lookup({order: 11})", "VALIDATION_FAILED", hooks=events.append)
+    rules = {(e.metadata["path"], e.ok) for e in events if e.type == "validation"}
+    assert {("order", True), ("total", False)} <= rules
+
+
 def test_a_flagged_value_cannot_be_passed(project):
     source = """
         schema Note { text: string @maxLength(2) @severity("warn") }

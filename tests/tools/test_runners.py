@@ -239,6 +239,22 @@ def test_an_edit_is_seen_although_size_and_mtime_stay(bench, name, helper, text,
     assert not list(bench.root.rglob("*.pyc"))
 
 
+def test_a_call_under_way_finishes_on_the_old_code(bench):
+    bench.write("b.py", "N = 1")
+    text = "import asyncio, b\nasync def f():\n await asyncio.sleep(0.05); import b; return b.N"
+    runner = bench.module("a.py", text)
+
+    async def edit_meanwhile():
+        await runner.check("f", [])
+        old = asyncio.ensure_future(runner.call("f", {}, Context(), 20))
+        await asyncio.sleep(0)
+        bench.write("b.py", "N = 2")
+        runner.refresh()
+        return await runner.call("f", {}, Context(), 20), await old
+
+    assert bench.wait(edit_meanwhile()) == (2, 1)
+
+
 def test_an_unchanged_module_keeps_its_state(bench):
     runner = bench.module("a.py", "seen = []\ndef f(): seen.append(1); return len(seen)")
     assert bench.call(runner, "f") == 1

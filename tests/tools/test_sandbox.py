@@ -138,10 +138,18 @@ def test_a_dotenv_that_is_made_replaced_or_linked_later_stays_out_of_reach(proje
 
 
 def test_a_project_inside_an_installed_tree_is_not_opened_with_it(project, confined, monkeypatch):
-    project.root.rename(moved := project.root.with_name("site-packages"))
-    project.root = moved
-    monkeypatch.syspath_prepend(moved)
+    (tree := project.root.with_name("site-packages")).mkdir()
+    project.root = project.root.rename(tree / "app")
+    monkeypatch.syspath_prepend(tree)
     assert confined([])("read", "data.txt") == "refused"
+    assert confined(["fs:write"])("write", "data.txt") != "refused"
+
+
+def test_typescript_runs_confined(project):
+    project.write("a.ts", "import { B } from './b'\nexport const f = (): number => B")
+    project.write("b.ts", "export const B: number = 2")
+    text = 'tool f() -> int { module: "./a.ts", sandbox: "strict" }\ntool f()'
+    assert project.run(text).value == 2
 
 
 def test_where_confinement_cannot_be_had_the_tool_does_not_run(project):

@@ -10,6 +10,7 @@ from msgspec import Struct
 from luma.core.codes import Code
 from luma.core.effects import Effect
 from luma.core.errors import LumaError
+from luma.core.host import Problem, Validator
 from luma.core.sensitive import masked, without_sensitive
 from luma.core.types import Type
 from luma.core.values import preview
@@ -200,6 +201,8 @@ class ToolCall(Effect):
             try:
                 timeout = contract.settings.timeout
                 raw = await contract.invoke(contract.function, self.request, ctx, timeout)
+                if span:
+                    report_rules(self.fiber, self.name, contract.result, raw)
                 valid = self._accepted(raw)
             except LumaError as error:
                 self._may_have_run |= isinstance(error, Unconfirmed) or _ran_well(error)
@@ -253,6 +256,17 @@ def refused(fiber: Fiber, name: str, error: LumaError) -> LumaError:
     metadata = {"attempt": 0, "cache_hit": False, "replayed": False}
     fiber.event("tool", name, f"{error.code}: {error.message}", metadata)
     return error
+
+
+def report_rules(fiber: Fiber, name: str, validator: Validator, value: Any) -> None:
+    """Record each rule that arguments or a result are held to, whether or not it holds."""
+
+    def observe(path: str, rule: str, warns: bool, problem: Problem | None) -> None:
+        severity = "warn" if warns else "error"
+        metadata = {"rule": rule, "path": fiber.run.redact(path), "severity": severity}
+        fiber.event("validation", name, problem.message if problem else None, metadata)
+
+    validator.examine(value, observe)
 
 
 def _ran_well(error: LumaError) -> bool:

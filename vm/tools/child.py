@@ -69,7 +69,7 @@ class Child(asyncio.Protocol):
             self._process = subprocess.Popen(
                 command,
                 stdin=theirs.fileno(),
-                stdout=2,
+                stderr=self._lifeline.output,
                 cwd=launch.cwd,
                 env=launch.env,
                 start_new_session=True,

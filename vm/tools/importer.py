@@ -12,7 +12,9 @@ import itertools
 import linecache
 import os
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -35,6 +37,8 @@ class Package:
         self.files: dict[str, Watched] = {}
         self._entries: dict[str, str] = {}
         self._imported: set[str] = set()
+        self._discarded: dict[str, ModuleType] = {}
+        self._reviving = threading.RLock()
         spec = ModuleSpec(self.name, None, is_package=True)
         spec.submodule_search_locations = self.folders
         sys.modules[self.name], _PACKAGES[self.name] = module_from_spec(spec), self
@@ -52,10 +56,11 @@ class Package:
         return any(files[file].changed() for file in (path, *self._imported) if file in files)
 
     def discard(self) -> None:
-        _PACKAGES.pop(self.name, None)
-        for name in list(sys.modules):
-            if name.partition(".")[0] == self.name:
-                del sys.modules[name]
+        with self._reviving:
+            _PACKAGES.pop(self.name, None)
+            for name in list(sys.modules):
+                if name.partition(".")[0] == self.name:
+                    self._discarded[name] = sys.modules.pop(name)
 
     def find(self, name: str, folders: Sequence[str]) -> ModuleSpec | None:
         file = self._entries.get(name) or _locate(name.rpartition(".")[2], folders)
@@ -79,12 +84,24 @@ class Package:
         level: int = 0,
     ) -> ModuleType:
         top = name.partition(".")[0]
-        if level == 0 and self._owns(top, (globals or {}).get("__file__")):
-            if self.name not in _PACKAGES:
-                raise ImportError(f"cannot import {name}: the code changed during this call")
+        if level == 0 and not self._owns(top, (globals or {}).get("__file__")):
+            return builtins.__import__(name, globals, locals, fromlist or ())
+        with self._revived() if self._discarded else nullcontext():
+            if level:
+                return builtins.__import__(name, globals, locals, fromlist or (), level)
             module = builtins.__import__(f"{self.name}.{name}", globals, locals, fromlist or ())
             return module if fromlist else sys.modules[f"{self.name}.{top}"]
-        return builtins.__import__(name, globals, locals, fromlist or (), level)
+
+    @contextmanager
+    def _revived(self) -> Iterator[None]:
+        """A call that began before the package was discarded may still import from it."""
+        with self._reviving:
+            sys.modules.update(self._discarded)
+            _PACKAGES[self.name], self._discarded = self, {}
+            try:
+                yield
+            finally:
+                self.discard()
 
     def _owns(self, top: str, importer: str | None) -> bool:
         if top in sys.stdlib_module_names or not (file := _locate(top, self.folders)):

@@ -7,6 +7,7 @@ this process, `kill -9` included, the watcher kills the child's whole process gr
 
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -22,15 +23,23 @@ read -r _
 for file in $(command -p grep -lzx "$0=1" /proc/[0-9]*/environ); do
   file=${file%/*}; kill -s KILL "${file##*/}"
 done"""
+_LAST_OUTPUT_SECONDS = 2.0
 
 
 class Lifeline:
+    """Give the child `output` as its standard error. What it writes there is copied to ours,
+    which a child that shared it could make non-blocking, as Node does, or read from."""
+
     def __init__(self) -> None:
         import tempfile
 
         self._path = os.path.join(tempfile.gettempdir(), f"luma-{os.urandom(8).hex()}")
         os.mkfifo(self._path, 0o600)
         self._pipe = open(self._path, "r+b", buffering=0)  # noqa: SIM115
+        printed, output = os.pipe()
+        self.output = os.fdopen(output, "w")
+        self._relay = threading.Thread(target=_relay, args=(printed,), daemon=True)
+        self._relay.start()
 
     def command(self, argv: Sequence[str], *, worker: bool = False) -> list[str]:
         """What to start in a new session in place of `argv`.
@@ -44,6 +53,15 @@ class Lifeline:
         self._pipe.close()
         with suppress(FileNotFoundError):
             os.unlink(self._path)
+        self.output.close()
+        self._relay.join(_LAST_OUTPUT_SECONDS)
+
+
+def _relay(descriptor: int) -> None:
+    with open(descriptor, encoding="utf-8", errors="replace", newline="") as printed:
+        while line := printed.readline(1 << 16):
+            with suppress(OSError, ValueError):
+                sys.stderr.write(line)
 
 
 @cache

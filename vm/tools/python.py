@@ -1,6 +1,7 @@
 """Python tools, run in this process: an `async` one on the event loop, a plain one on a thread."""
 
 import asyncio
+import importlib
 import sys
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
@@ -140,7 +141,7 @@ class Folder:
     def renew(self) -> None:
         self.package.discard()
         self.package = Package(self._path, self._root)
-        sys.path_importer_cache.clear()
+        importlib.invalidate_caches()
 
 
 class PythonModule(PythonRunner):

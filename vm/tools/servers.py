@@ -1,8 +1,8 @@
 """Tools on an MCP server, over stdio or streamable HTTP."""
 
 import asyncio
+import logging
 import shutil
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -40,6 +40,9 @@ with needs_extra("mcp", "an MCP server"):
         TextContent,
         Tool,
     )
+
+# Unless the embedding program has set up logging, the client's own tracebacks are not for users.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 _T = TypeVar("_T")
 _NEVER_RAN = (INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND)
@@ -102,7 +105,7 @@ async def _transport(settings: McpSettings, root: Path) -> AsyncIterator[Any]:
     try:
         shell, *rest = lifeline.command(settings.command)
         server = StdioServerParameters(command=shell, args=rest, env=settings.env, cwd=root)
-        yield stdio_client(server, sys.__stderr__ or sys.stderr)
+        yield stdio_client(server, lifeline.output)
     finally:
         lifeline.cut()
 

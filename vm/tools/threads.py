@@ -28,9 +28,12 @@ class Threads:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Outcome | None] = loop.create_future()
         shield()
-        timer = None if timeout is None else loop.call_later(timeout, _settle, future, None)
         try:
             self._inbox().put((work, contextvars.copy_context(), future))
+        except RuntimeError as error:  # The system allows no more threads.
+            return None, error
+        timer = None if timeout is None else loop.call_later(timeout, _settle, future, None)
+        try:
             return await future
         finally:
             if timer is not None:

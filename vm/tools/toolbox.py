@@ -16,13 +16,16 @@ from luma.core.types import BOOL, ObjectType
 from luma.core.values import preview, to_text
 from luma.vm.bytecode import Declaration
 from luma.vm.fiber import Fiber
-from luma.vm.tools.call import Spoiled, ToolCall, refused
+from luma.vm.tools.call import Spoiled, ToolCall, refused, report_rules
 from luma.vm.tools.contract import Contract, reachable_tools
 from luma.vm.tools.gate import Approvals, needs_approval
 from luma.vm.tools.runner import Runner
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
+
+
+_MOST_TOLD = 20
 
 
 class Offer(Struct, frozen=True):
@@ -59,7 +62,7 @@ class Toolbox:
     def call(self, fiber: Fiber, declaration: Declaration, arguments: Any) -> Awaitable[Any]:
         contract = self._contracts.get(declaration.name) or self._contract(declaration)
         approval = fiber.agent is not None and self._pass_gate(fiber, contract)
-        if (valid := contract.quick_arguments(arguments)) is ...:
+        if self._run.recorder or (valid := contract.quick_arguments(arguments)) is ...:
             valid = self._validate(fiber, contract, arguments, from_model=False)
         if approval or contract.writes_once:
             return self._call_with_care(fiber, contract, valid, approval)
@@ -147,11 +150,13 @@ class Toolbox:
         self, fiber: Fiber, contract: Contract, arguments: Any, from_model: bool
     ) -> dict[str, Any]:
         """A model may not add a field. Nobody may pass a value that breaks a `warn` rule."""
-        parameters = contract.declaration.parameters
-        verdict = self._run.validator(parameters, closed=from_model).examine(arguments)
+        validator = self._run.validator(contract.declaration.parameters, closed=from_model)
+        if self._run.recorder:
+            report_rules(fiber, contract.name, validator, arguments)
+        verdict = validator.examine(arguments)
         if problems := verdict.errors or verdict.findings:
             code = Code.VALIDATION_FAILED if verdict.errors or from_model else Code.FLAGGED_VALUE
-            listed = "; ".join(map(str, problems))
+            listed = "; ".join(map(str, problems[:_MOST_TOLD]))
             message = f"the arguments of tool `{contract.name}` are not valid: {listed}"
             raise refused(fiber, contract.name, LumaError(code, message))
         valid: dict[str, Any] = verdict.value

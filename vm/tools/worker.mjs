@@ -24,6 +24,8 @@ process.on("uncaughtException", (thrown) => {
   const error = { kind: "died", message: `crashed on an uncaught ${message}`, notes };
   send({ error }, () => process.exit(1));
 });
+// Node would queue what a tool prints, and lose it when the process is ended.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
 socket.on("close", () => process.exit(0));
 
 const sources = new MessageChannel();
