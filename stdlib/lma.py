@@ -20,8 +20,8 @@ from luma.core.diagnostics import closest
 from luma.core.effects import Access
 from luma.core.errors import LumaError
 from luma.core.host import Caller
-from luma.core.json_text import check_nesting
-from luma.core.values import encode, equal, kind_of, preview, to_text
+from luma.core.limits import Limits
+from luma.core.values import equal, kind_of, preview, to_text
 from luma.stdlib.registry import F, function
 
 Template = list[Any]
@@ -47,7 +47,7 @@ class Bridge(Protocol):
 
     def expect(self, ref: str, calls: list[Any]) -> None: ...
 
-    def spend(self, size: int) -> None: ...
+    def spend(self, value: Any) -> None: ...
 
     def pace(self) -> Awaitable[None]: ...
 
@@ -105,6 +105,17 @@ def _index(step: str, length: int) -> int | None:
     return int(step) if is_number and -length <= int(step) < length else None
 
 
+def _check_nesting(value: Any, limits: Limits) -> None:
+    """Slots can put one value in many places, so each level visits a container only once."""
+    level = [value]
+    for _ in range(limits.nesting):
+        children = (parent.values() if type(parent) is dict else parent for parent in level)
+        inner = {id(c): c for each in children for c in each if type(c) in (list, dict)}
+        if not (level := list(inner.values())):
+            return
+    raise limits.exceeded("nesting", "this value's nesting")
+
+
 class _Scope:
     """Fills templates. All that a slot brings in counts toward what the script may handle."""
 
@@ -113,19 +124,19 @@ class _Scope:
         self.variables: Object = {}
         for binding in bindings:
             self.variables |= binding
-        self.brackets = 0
+        self.nested = False
 
     def look_up(self, steps: list[str]) -> Any:
         return _follow(steps, self.variables if steps[0] in self.variables else self.inputs)
 
     def fill(self, template: Template, where: str = "") -> Any:
-        self.brackets = 0
+        self.nested = False
         try:
             value = self._build(template)
         except _Unresolved as unresolved:
             raise unresolved.error(Code.RUNTIME_ERROR, self.variables, where) from None
-        if self.brackets:
-            check_nesting(value, self.limits)
+        if self.nested and template[0] != "slot":
+            _check_nesting(value, self.limits)
         return value
 
     def operand(self, template: Template, *, may_be_absent: bool) -> Any:
@@ -153,13 +164,13 @@ class _Scope:
         if form == "array":
             return [self._build(item) for item in content]
         value = self.look_up(content)
-        self.bridge.spend(len(value) if type(value) is str else len(encode(value)))
-        self.brackets += type(value) in (list, dict)
+        self.bridge.spend(value)
+        self.nested |= type(value) in (list, dict)
         return value
 
     def _text(self, steps: list[str]) -> str:
         text = to_text(self.look_up(steps))
-        self.bridge.spend(len(text))
+        self.bridge.spend(text)
         return text
 
 
@@ -200,6 +211,7 @@ async def each(
     scope.bridge.expect(ref, items)
     calls = []
     for index, element in enumerate(items):
+        await scope.bridge.pace()
         scope.variables[item] = element
         calls.append(scope.fill(template, f" for element {index}"))
     for index, arguments in enumerate(calls):
@@ -234,6 +246,8 @@ async def compare(
     await scope.bridge.pace()
     a = scope.operand(left, may_be_absent=right == _NULL)
     b = scope.operand(right, may_be_absent=left == _NULL)
+    if type(a) is type(b):
+        scope.bridge.spend(a)
     if sign not in _ORDERINGS:
         return equal(a, b) == (sign == "==")
     kinds = {type(a), type(b)}
@@ -248,10 +262,15 @@ async def compare(
 
 async def _show(caller: Caller, lines: list[str]) -> None:
     bridge = _bridge(caller)
-    bridge.spend(sum(map(len, lines)))
     for line in lines:
+        bridge.spend(line)
         caller.run.print(line)
     await bridge.pace()
+
+
+@_statement("pace", "() -> null")
+async def pace(caller: Caller) -> None:
+    await _bridge(caller).pace()
 
 
 @_statement("print", "(value: json) -> null")

@@ -51,7 +51,7 @@ _NOT_OFFERED = Declaration(
     "model",
     "Default",
     Place(NAME, 1, 1),
-    {"model": "none", "base_url": "http://127.0.0.1:0", "capabilities": ["json_schema"]},
+    {"model": "none", "base_url": "http://unoffered.invalid", "capabilities": ["json_schema"]},
 )
 """The gate refuses it before any request. It keeps an `ask` from falling back on a local model."""
 

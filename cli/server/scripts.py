@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from luma.cli.server.messages import Report, Script
 from luma.compiler.lma.compile import compile_lma
@@ -10,6 +10,7 @@ from luma.core.diagnostics import Source
 from luma.core.errors import LumaError
 from luma.core.limits import BYTES, Limits
 from luma.vm.execution import Run
+from luma.vm.linkage import Linkage
 from luma.vm.options import Options
 from luma.vm.planes.host import Visit
 from luma.vm.program import Program
@@ -22,7 +23,10 @@ _SMALL = 4096
 
 
 def _compile(text: str) -> Program:
-    return Program(compile_lma(Source(_NAME, text), LIMITS))
+    """Also lays the code out, which for a long script must not wait for the event loop's thread."""
+    program = Program(compile_lma(Source(_NAME, text), LIMITS))
+    program.derived(Linkage, partial(Linkage, program)).layout(program.bytecode.main)
+    return program
 
 
 class LmaScripts:

@@ -75,6 +75,9 @@ class _Worker:
                 result = _sized(encode(await self._run(program, job)), "the result")
         except LumaError as error:
             report.fail(error, NAME, LINES_BEFORE)
+        except (MemoryError, RecursionError):
+            message = "the program's values are too large or too deeply nested"
+            report.fail(LumaError(Code.LIMIT_EXCEEDED, message))
         self._send(jobs.Done(Raw(result), report.error, report.diagnostics))
 
     async def _run(self, program: Program, job: jobs.Job) -> Any:

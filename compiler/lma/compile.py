@@ -30,6 +30,7 @@ from luma.vm.opcodes import Op
 
 EACH_AT_ONCE = 4
 _INPUTS = 0
+_PACE = 50
 
 
 def compile_lma(source: Source, limits: Limits = DEFAULT_LIMITS) -> Bytecode:
@@ -39,6 +40,8 @@ def compile_lma(source: Source, limits: Limits = DEFAULT_LIMITS) -> Bytecode:
         error = limits.exceeded("source_bytes", "the script")
         place = Place(source.name, 1, 1)
         raise CompileError([Diagnostic(error.code, error.message, place, error.help)])
+    if "\r" in source.text:  # Or a first line's comment would take the whole script with it.
+        source = Source(source.name, source.text.replace("\r", "\n"))
     statements, mistakes = parse(source, limits)
     if mistakes:
         raise CompileError(mistakes)
@@ -74,7 +77,8 @@ class _Emitter:
         self.place = Place(source.name, 1, 1)
 
     def main(self, statements: list[n.Statement]) -> Function:
-        for statement in statements:
+        for count, statement in enumerate(statements, 1):
+            self.pace(count)
             self.statement(statement)
             if isinstance(statement, n.Return):
                 break
@@ -83,7 +87,8 @@ class _Emitter:
             self.emit(Op.RETURN)
         body, self.code = self.code, []
         variables = self.add_constant(list(self.locals)) if self.required else 0
-        for steps, at in self.required.items():
+        for count, (steps, at) in enumerate(self.required.items(), 1):
+            self.pace(count)
             self.go(at)
             self.constant(list(steps))
             self.emit(Op.LOAD, _INPUTS)
@@ -93,6 +98,11 @@ class _Emitter:
         return Function(
             "main", 0, Form.PLAIN, Purity.IO, 0, 1, len(self.locals) + 1, self.code + body
         )
+
+    def pace(self, count: int) -> None:
+        """Code without loops is never interrupted, so a long script offers to pause."""
+        if count % _PACE == 0:
+            self.do("pace", 0)
 
     def statement(self, statement: n.Statement) -> None:
         self.go(statement.at)

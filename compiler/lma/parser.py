@@ -10,11 +10,12 @@ from luma.core.diagnostics import Diagnostic, Source, closest
 from luma.core.limits import Limits
 
 _MOST_MISTAKES = 100
+_LONGEST_REF = 500
 _PART = r"(?:[\w$/]|-(?!>))"
 _REF = re.compile(rf"(?:[\w-]+:)?{_PART}+(?:\.{_PART}+)*")
 _PATTERN = re.compile(r"[\w$/.:*-]+")
 _LINE = re.compile(".*")
-_WORD = re.compile(r"[A-Za-z]+\b")
+_WORD = re.compile(r"[A-Za-z]{1,40}\b")
 _OPERATOR = re.compile(r"[=!<>]=|[<>]")
 _UNQUOTED = re.compile(r"(?:\S|[^\S\n]++(?=[^\s#]))+")
 _WHOLE_SLOT = re.compile(r"\{\{[^{}]*\}\}")
@@ -80,7 +81,10 @@ class _Parser(Reader):
         return name
 
     def ref(self) -> str:
-        return self.need(_REF, "a reference", _REF_HELP).removeprefix("tool:")
+        start, ref = self.at, self.need(_REF, "a reference", _REF_HELP)
+        if len(ref) > _LONGEST_REF:
+            raise self.mistake(f"a reference has {_LONGEST_REF} characters at most", start, self.at)
+        return ref.removeprefix("tool:")
 
     def unquoted(self) -> re.Match[str] | None:
         """The rest of the line, less a comment."""

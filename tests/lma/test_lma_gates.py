@@ -70,10 +70,19 @@ def test_the_time_is_for_the_whole_script(install, tool):
     assert [call.ok for call in install.trace] == [True, False]
 
 
-def test_a_script_without_calls_can_be_timed_out(install):
+def test_a_runs_own_timeout_replaces_the_hosts(install):
+    install.host.seconds = 0.001
+    assert (
+        install.run('USE kit.Wait {"seconds": 0.05} -> r\nRETURN r', options={"timeout": 60})
+        == 0.05
+    )
+
+
+@pytest.mark.parametrize("line", ["DISCOVER\n", "SET a = 1\n"])
+def test_a_script_without_calls_can_be_timed_out(install, line):
     install.run("PLANES")
-    install.host.seconds = 0.05
-    install.fails("DISCOVER\n" * 30_000, "TIMEOUT")
+    install.host.seconds = 0.01
+    install.fails(line * 10_000, "TIMEOUT")
 
 
 def test_the_most_specific_price_is_charged_on_every_plane(install):

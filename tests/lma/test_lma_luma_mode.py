@@ -7,6 +7,7 @@ import pytest
 
 from luma.cli.server.confinement import compile_confined
 from luma.core.errors import CompileError
+from tests.support.gateway import KEY
 from tests.support.hosting import served
 from tests.support.project import wait_until
 
@@ -24,13 +25,13 @@ CALLERS = """
     "tool:kit.Echo" = 1
     "tool:model:*" = 1
 """
-ECHO = "tool Echo(n: int) -> {n: int} {}\n"
+ECHO = "tool Echo(n: int) -> json {}\n"
 
 
 @pytest.fixture
 def callers(install):
     install.configure(CALLERS)
-    install.write(".env", "ANN=ann\nBOB=bob\nMODEL_KEY=sk-the-hosts-key")
+    install.write(".env", f"ANN=ann\nBOB=bob\nMODEL_KEY={KEY}")
 
 
 def code(answer):
@@ -109,9 +110,7 @@ def test_models_are_the_hosts_and_are_metered(callers, client, install, gateway)
         ("model:Small", True, True)
     ]
     assert reply["trace"][0]["ms"] > 0
-    assert "sk-the-hosts-key" not in json.dumps(
-        client.run(source + "agent.describe(A)", "luma", token="ann")
-    )
+    assert KEY not in json.dumps(client.run(source + "agent.describe(A)", "luma", token="ann"))
     assert code(client.run(source + "A().go()", "luma", token="bob")) == "UNKNOWN_NAME"
     assert code(client.run('ask "Hi" -> string', "luma", token="ann")) == "CAPABILITY_MISSING"
     many = source + "parallel over n in range(9) { A().go() }"
@@ -120,7 +119,7 @@ def test_models_are_the_hosts_and_are_metered(callers, client, install, gateway)
 
 
 def test_the_environments_model_is_for_the_owner_alone(client, install, gateway):
-    install.write(".env", f"LUMA_BASE_URL={gateway.url}\nLUMA_MODEL=m\nLUMA_API_KEY=key\nANN=ann")
+    install.write(".env", f"LUMA_BASE_URL={gateway.url}\nLUMA_MODEL=m\nLUMA_API_KEY={KEY}\nANN=ann")
     gateway.script("hello")
     assert client.run('ask "Hi" -> string', "luma")[1]["result"] == "hello"
     install.configure('[callers.ann]\ntoken_env = "ANN"')
@@ -144,8 +143,10 @@ def test_an_endless_program_stalls_nobody_and_is_stopped(install):
     [
         'text = "x"\nfor i in range(23) { text = text + text }\nmap(range(9999), i => "{text}{i}")',
         'for i in range(999999) { print("again") }',
+        'x: json = "0123456789"\nfor i in range(10) { x = "{x}{x}" }\n'
+        "for i in range(60) { x = [x, x] }\nx",
     ],
-    ids=["memory", "output"],
+    ids=["memory", "output", "result"],
 )
 def test_a_greedy_program_harms_only_itself(client, source):
     assert code(client.run(source, "luma")) == "LIMIT_EXCEEDED"

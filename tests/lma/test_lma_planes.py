@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 
 import pytest
@@ -166,6 +167,38 @@ def test_an_mcp_server_is_live_too(install):
     assert install.run(learn + "RETURN version") == "two"
 
 
+def test_an_mcp_server_over_http_gets_its_token(install):
+    install.write(
+        "remote.py",
+        """
+        import socket, uvicorn
+        from mcp.server import MCPServer
+        from mcp.server.mcpserver import Context
+
+        server = MCPServer("remote", log_level="ERROR")
+
+        @server.tool()
+        def whoami(ctx: Context) -> str:
+            return ctx.request_context.request.headers["authorization"].upper()
+
+        listener = socket.create_server(("127.0.0.1", 0))
+        print(listener.getsockname()[1], flush=True)
+        uvicorn.Server(uvicorn.Config(server.streamable_http_app())).run([listener])
+        """,
+    )
+    with install.project.start(sys.executable, "remote.py", stdout=subprocess.PIPE) as process:
+        try:
+            url = f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
+            install.configure(f'[mcp.remote]\nurl = "{url}"\ntoken_env = "REMOTE_TOKEN"')
+            script = "USE mcp:remote.whoami -> r\nRETURN r"
+            install.fails(script, "ENV_MISSING", "REMOTE_TOKEN")
+            for token in ("first", "second"):
+                install.write(".env", f"REMOTE_TOKEN={token}")
+                assert install.run(script) == f"BEARER {token.upper()}"
+        finally:
+            process.kill()
+
+
 def test_a_luma_file_offers_contracts_that_check_themselves(install):
     install.write("luma.toml", '[tools]\nsafe = "lib/safe.luma"')
     install.write("lib/types.luma", "schema Short = string [1..3]")
@@ -181,7 +214,7 @@ def test_a_luma_file_offers_contracts_that_check_themselves(install):
     install.write("lib/loud.py", "def Shout(text): return text.upper()")
     script = 'USE safe.Shout {"text": "{{t}}"} -> r\nRETURN r'
     assert install.run(script, t="abc") == "ABC"
-    install.fails(script, "VALIDATION_FAILED", t="abcd")
+    install.fails(script, "VALIDATION_FAILED", "script.lma:1:5", t="abcd")
     assert install.shows("DISCOVER loud")[1] == "  safe.Shout  Be loud."
     install.write("lib/types.luma", "schema Short = string [1..4]")
     install.write("lib/loud.py", "def Shout(text): return text + '!'")

@@ -84,7 +84,7 @@ def test_a_tool_is_found_and_inserted_in_either_language(page):
         page.get_by_role("button", name=language, exact=True).click()
         script(page).fill(ending)
         page.get_by_role("button", name="Insert a call").click()
-        run(page)
+        run(page, inputs="{}")
         expect(page.locator("#result pre")).to_have_text('""')
         expect(page.locator("#trace")).to_contain_text("kit.Upper")
 

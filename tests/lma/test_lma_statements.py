@@ -52,6 +52,7 @@ def test_set_takes_json_or_else_text(install, written, value):
 def test_a_script_as_windows_saves_it_and_in_any_case(install):
     script = '\ufeffuse kit.Upper {\r\n\t"text": "a"\r\n}->r\r\n\r\nWhen r Then Return r\r\n'
     assert install.run(script) == "A"
+    assert install.run("# an old Mac's line ends\rRETURN 1") == 1
 
 
 def test_a_variable_hides_an_input_from_when_it_is_set(install):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from luma.core.codes import Code
 from luma.core.effects import Access, Action
 from luma.core.errors import LumaError
+from luma.core.values import encode
 from luma.stdlib.lma import check_arguments
 from luma.vm.bytecode import Declaration
 from luma.vm.fiber import Fiber, Layer
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from luma.vm.execution import Run
 
 MOST_DISCOVERED = 40
-_TURN_SECONDS = 0.002
+_TURN_SECONDS, _LONGEST_PAUSE = 0.002, 0.02
+_LEAST_BYTES = 16
 _WIDEST_SUMMARY = 100
 _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
@@ -31,7 +33,8 @@ class Bridge:
         visit, state_dir = _visit(run), run.state_dir if run.options.state_dir else None
         self._gate = Gate(run.runtime, visit, run.environment, state_dir)
         self._patient = visit.patient
-        run.limit_time(visit.host.seconds)
+        if run.options.timeout is None:
+            run.limit_time(visit.host.seconds)
         self._room = run.limits.value_bytes
         self._turn_ends = monotonic() + _TURN_SECONDS
 
@@ -54,10 +57,15 @@ class Bridge:
             access, timeout = Access.READ, None
             if self._patient:
                 # A stopped run waits for a write, so the call needs a time-out of its own.
-                access, timeout = Access.WRITE, (self._run.deadline or 0) - monotonic() + 0.01
+                access, timeout = (
+                    Access.WRITE,
+                    max(0, (self._run.deadline or 0) - monotonic()) + 0.01,
+                )
             call = partial(gate.call, target, arguments, timeout)
             result = await fiber.perform(Action("tool", ref, access, arguments, call))
             span.content(result=result)
+        self._turn_ends = monotonic() + _TURN_SECONDS
+        self.spend(result)
         return result
 
     def narrow(self, patterns: list[str]) -> None:
@@ -66,17 +74,17 @@ class Bridge:
     def expect(self, ref: str, calls: list[Any]) -> None:
         self._gate.expect(len(calls), f"EACH over `{ref}`")
 
-    def spend(self, size: int) -> None:
-        """Count bytes that a slot brought in or that were printed. A few lines that each double a
-        value would otherwise fill the memory."""
-        self._room -= size
+    def spend(self, value: Any) -> None:
+        """Count a value that the script handles. Otherwise a few lines that each double one would
+        fill the memory."""
+        self._room -= _LEAST_BYTES + len(value if type(value) is str else encode(value))
         if self._room < 0:
             raise self._run.limits.exceeded("value_bytes", "the data that this script handles")
 
     async def pace(self) -> None:
         """Give other runs, and the time-out, a turn if this one has had the event loop a while."""
-        if monotonic() > self._turn_ends:
-            await asyncio.sleep(0)
+        if (overrun := monotonic() - self._turn_ends) > 0:
+            await asyncio.sleep(min(overrun, _LONGEST_PAUSE) if self._run.embedded else 0)
             self._turn_ends = monotonic() + _TURN_SECONDS
 
     async def planes(self) -> list[str]:

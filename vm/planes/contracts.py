@@ -48,14 +48,19 @@ class Contracts:
         self, name: str, arguments: dict[str, Any], ctx: Context, timeout: float | None
     ) -> Any:
         host = self._host
-        result = await self._runtime.run_async(
-            self._programs[name],
-            inputs={"arguments": arguments},
-            root=host.root,
-            state_dir=host.state_dir,
-            environment=host.variables,
-            timeout=timeout,
-        )
+        try:
+            result = await self._runtime.run_async(
+                self._programs[name],
+                inputs={"arguments": arguments},
+                root=host.root,
+                state_dir=host.state_dir,
+                environment=host.variables,
+                timeout=timeout,
+            )
+        except LumaError as error:
+            error.notes.append(f"the contract is in {self._label}")
+            error.place = None
+            raise
         return result.value
 
     async def _build(self) -> None:
