@@ -24,6 +24,7 @@ _INSERTIONS = [
     [","],
     ["BAD_VALUE", "BREAK"],
     ["BAD_TYPE", "BREAK"],
+    ["{", "}"],
 ]
 _TOKENS_TO_CONFIRM = 4
 _DEEPEST_STACK = 30
@@ -146,7 +147,10 @@ class Recovery:
             ahead.append(following.type)
             if following.type in ("BREAK", "END"):
                 break
-        for kinds in [["NAME"]] if previous.type in (".", "?.") else _INSERTIONS:
+        insertions = _INSERTIONS
+        if previous.type in (".", "?."):  # An editor completes fields here, whatever follows.
+            insertions, ahead = [["NAME"]], []
+        for kinds in insertions:
             if kinds[-1] == "BREAK" and token.lineno == previous.lineno:
                 continue
             if self._accepts(states, kinds + ahead):

@@ -276,7 +276,7 @@ class _Filter:
         unclosed: list[Token] = []
         while (token := tokens[at]).type in _IN_TYPE:
             kind, previous = token.type, tokens[at - 1]
-            wraps = previous.type in ("<", ",", "|", "[") or kind in (">", ">=", "]", "|")
+            wraps = previous.type in ("<", "(", "[", ",", "|") or kind in (">", ">=", ")", "]", "|")
             if token.lineno != previous.lineno and not wraps:
                 break
             if kind in ("(", "[") or (kind == "<" and self._takes_types(at)):
