@@ -73,6 +73,8 @@ class SandboxedModule(ChildModule):
         search = [os.path.abspath(entry) for entry in sys.path if entry]
         node = [] if self._path.suffix == ".py" else launch_node(self._path, self.label, root).argv
         interpreter = self._node_trees(node[0]) if node else _python_trees(search)
+        # The first entry is the folder of the running script, or the current one.
+        libraries = [e for e in map(os.path.abspath, sys.path[1:]) if not root.is_relative_to(e)]
         policy = Policy(
             root=str(root),
             module=str(self._path),
@@ -80,7 +82,7 @@ class SandboxedModule(ChildModule):
             command=[os.path.realpath(node[0]), *node[1:]] if node else [],
             needs=list(needs),
             installed=[*_SYSTEM, *(_NETWORK if "network" in needs else ()), *interpreter],
-            libraries=[] if node else [e for e in search[1:] if not root.is_relative_to(e)],
+            libraries=[] if node else libraries,
             secret=self._secret,
             variables=list(self._variables),
         )

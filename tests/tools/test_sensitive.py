@@ -1,0 +1,32 @@
+"""`@sensitive` values are found wherever a type can hold them."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from luma.core import types as t
+from luma.core.sensitive import HIDDEN, masked, without_sensitive
+from luma.core.values import to_text
+
+PERSON = t.NamedType("Person")
+SCHEMAS = {
+    "Person": t.ObjectType(
+        (
+            t.Field("ssn", t.JSON, aliases=("SSN",), sensitive=True),
+            t.Field("family", t.MapType(t.ArrayType(t.UnionType((t.STRING, PERSON))))),
+        )
+    )
+}
+
+
+def test_through_maps_arrays_unions_recursion_and_aliases():
+    def person(own, child):
+        return {"ssn": own, "family": {"ssn": ["Bob", {"SSN": child}, {"ssn": None}]}}
+
+    assert masked(person("1", {"a": 2}), PERSON, SCHEMAS) == person(HIDDEN, HIDDEN)
+
+
+@given(st.text("0123456789\"'\\\né", min_size=3).map("#{}#".format))
+def test_a_quoted_value_is_removed_however_it_is_spelt(secret):
+    texts = [secret, repr(secret), to_text([secret])]
+    cleaned = without_sensitive(texts, {"ssn": [secret]}, PERSON, SCHEMAS)
+    assert all(HIDDEN in text and "#" not in text for text in cleaned)
