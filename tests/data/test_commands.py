@@ -14,7 +14,9 @@ def test_a_command_counts_the_rows_that_it_matched(project, db):
 
 
 def test_a_list_is_one_transaction(project, db):
-    project.fails(HEAD + ADD + "command add([{id: 8}, {id: 9}, {id: 1}])", "DATA_ERROR", "`add`")
+    project.fails(
+        HEAD + ADD + "command add([{id: 8}, {id: 9}, {id: 1}])", "DATA_ERROR", "element 2"
+    )
     assert db.sql("select count(*) from t") == [(3,)]
 
 

@@ -39,6 +39,12 @@ def test_a_wrong_password_is_told_but_not_shown(project, db):
     assert "hunter2" not in str(error) and not error.catchable
 
 
+@only("mysql")
+def test_a_certificate_that_is_asked_for_is_not_done_without(project, db):
+    project.env["DB"] += "?ssl-mode=VERIFY_IDENTITY"
+    project.fails(HEAD + ALL + "query all()", "DATA_ERROR", "TLS")
+
+
 @SERVERS
 def test_a_lost_connection_is_replaced(project, db):
     source = HEAD + ALL + ADD + BREAK
@@ -89,6 +95,7 @@ def losing_a_commit(project, db, delivered):
 
     threading.Thread(target=serve, daemon=True).start()
     project.env["DB"] = db.url.replace(f":{db.server.port}/", f":{listener.getsockname()[1]}/")
+    project.env["DB"] += "?ssl-mode=DISABLED" * (db.kind == "mysql")
     with listener:
         yield
         listener.shutdown(socket.SHUT_RDWR)

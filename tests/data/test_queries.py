@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.statements import ALL, HEAD, declare, only
+from tests.support.statements import ADD, ALL, HEAD, declare, only
 
 ROWS = [{"id": 1, "body": "a"}, {"id": 2, "body": "b"}, {"id": 3, "body": "c"}]
 THOUSANDS = (
@@ -181,3 +181,30 @@ def test_the_trace_counts_rows_and_keeps_values_out(project, db):
     project.run(source + 'query q({b: "private"})', hooks=events.append)
     [event] = [event for event in events if event.type == "query"]
     assert (event.name, event.metadata["rows"]) == ("q", 3) and "private" not in repr(event)
+
+
+@only("sqlite")
+def test_a_misspelt_quoted_name_is_not_taken_for_text(project, db):
+    sql = """select "id", '"a"' || "body" as "b`""c" from t /* " */ where id = 1"""
+    source = HEAD + declare("query q() -> json", sql) + "query q()"
+    assert project.run(source).value == {"id": 1, 'b`"c': '"a"a'}
+    project.fails(source.replace(r"\"body", r"\"bdy"), "DATA_ERROR", "no such column: bdy")
+
+
+def test_mocks_are_validated_and_a_test_touches_no_database_and_no_state(project):
+    project.run('state.set("n", 5)')
+    source = HEAD + ALL + ADD
+    source += """
+        test "mocks" {
+          mock query all [{id: 1, body: "a"}, {id: 2, body: null}]
+          mock command add
+          seen = parallel over r in query all() { r.body } catch e { e.code }
+          done = command add({id: 1})
+          assert seen == ["a", "VALIDATION_FAILED"] && done.affected == 1
+          assert state.increment("n") == 1
+        }
+    """
+    project.write("main.luma", source)
+    outcome = project.cli("lumac", "test", "main.luma")
+    assert outcome.status == 0, outcome.out + outcome.err
+    assert project.run('state.get("n")').value == 5

@@ -35,15 +35,19 @@ class Write:
         """Whether it may be sent without waiting for the answer to the statement before."""
         self.attempts = self.affected = 0
         self.sinks: list[Sink] = []
+        self.step: int | None = None
+        """The row that is being written."""
         self.done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
     def steps(self) -> Iterator[tuple[Values, Sink | None]]:
         """Start afresh, and give each row with the sink for what it returns, if that is wanted."""
         self.affected, self.sinks, shape = 0, [], self._shape
-        for values in self.rows:
+        for step, values in enumerate(self.rows):
+            self.step = step
             if shape and not (shape.many and self.sinks):
                 self.sinks.append(Sink(shape))
             yield values, self.sinks[-1] if shape else None
+        self.step = None
 
     def fail(self, error: Exception) -> None:
         if not self.done.done():
@@ -134,6 +138,8 @@ class Driver:
     """One database. `readers` and `writers` are the most connections of each kind."""
 
     readers = writers = 8
+    address = ""
+    """Where a server is, for messages."""
 
     async def connect(self, writing: bool) -> Connection:
         raise NotImplementedError

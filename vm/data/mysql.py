@@ -50,6 +50,8 @@ class MySql(Driver):
         parts = urlsplit(url)
         options = {key.lower().replace("-", "_"): value for key, value in parse_qsl(parts.query)}
         options.pop("charset", None)
+        mode = options.pop("ssl_mode", "verify_ca" if "ssl_ca" in options else "preferred").lower()
+        self._tls, self._insists = _tls(mode, options.pop("ssl_ca", None)), mode != "preferred"
         self._arguments = {
             "host": parts.hostname or "localhost",
             "port": parts.port or 3306,
@@ -57,7 +59,6 @@ class MySql(Driver):
             "password": unquote(parts.password or ""),
             "database": unquote(parts.path[1:]) or None,
             "unix_socket": options.pop("unix_socket", None),
-            "ssl": _tls(options),
             "client_flag": CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS,
             "conv": {**conversions, FIELD_TYPE.TIME: str},
             "autocommit": True,
@@ -68,6 +69,12 @@ class MySql(Driver):
         """The places in each statement where the server was found to want a time."""
 
     async def open(self) -> Any:
+        try:
+            return await asyncmy.connect(ssl=self._tls, **self._arguments)
+        except asyncmy.errors.OperationalError as error:
+            declined = isinstance(error.__cause__, ssl.SSLError | ConnectionResetError)
+            if self._insists or not declined:
+                raise
         return await asyncmy.connect(**self._arguments)
 
     async def connect(self, writing: bool) -> Connection:
@@ -86,28 +93,33 @@ class MySql(Driver):
             return Fault(Kind.LOST, str(error) or "the server did not answer")
         if not isinstance(error, asyncmy.errors.MySQLError):
             return None
+        if isinstance(error.__cause__, ssl.SSLError):
+            return Fault(
+                Kind.DENIED, f"TLS failed: {error.__cause__}", "check `ssl-mode` and `ssl-ca`"
+            )
         number, message = error.args if len(error.args) == 2 else (0, str(error))
         if number == _READ_ONLY:
             return query_writes()
         return Fault(_KINDS.get(number, Kind.REFUSED), str(message))
 
 
-def _tls(options: dict[str, str]) -> ssl.SSLContext | None:
+def _tls(mode: str, authority: str | None) -> ssl.SSLContext | None:
     """`ssl-mode` and `ssl-ca` mean what they do to the `mysql` client."""
-    authority = options.pop("ssl_ca", None)
-    mode = options.pop("ssl_mode", "verify_ca" if authority else "disabled").lower()
     if mode == "disabled":
         return None
-    if mode not in ("required", "verify_ca", "verify_identity"):
-        raise bad_url(
-            "needs an `ssl-mode` of DISABLED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY", _EXAMPLE
-        )
+    if mode not in ("preferred", "required", "verify_ca", "verify_identity"):
+        raise bad_url("has an unknown `ssl-mode`", _EXAMPLE)
     try:
-        context = ssl.create_default_context(cafile=authority)
+        verifies = mode.startswith("verify")
+        context = (
+            ssl.create_default_context(cafile=authority)
+            if verifies
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
     except OSError as error:
         raise bad_url(f"has an `ssl-ca` that cannot be read: {error}", _EXAMPLE) from None
     context.check_hostname = mode == "verify_identity"
-    if mode == "required":
+    if not verifies:
         context.verify_mode = ssl.CERT_NONE
     return context
 
@@ -223,6 +235,8 @@ class _Connection(Connection):
                 except asyncmy.errors.MySQLError as error:
                     # A refused statement undoes itself, so the others need not be run twice.
                     fault = self._driver.fault(error)
+                    if write.pipelined and write.alone:
+                        write.step = len(write.rows) - len(steps)
                     if write.alone or fault is None or fault.kind is not Kind.REFUSED:
                         batch.blind = group if len(group) > 1 else []
                         raise

@@ -1,6 +1,7 @@
 """From a datasource's declaration to the Source that serves it."""
 
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
@@ -47,19 +48,21 @@ def open_source(run: "Run", settings: DatasourceSettings, writes: bool) -> Sourc
 
 
 def _server(url: str, dialect: Dialect) -> Driver:
+    driver: Driver
     if dialect == "postgresql":
         from luma.vm.data.postgres import Postgres
 
-        return Postgres(url)
-    from luma.vm.data.mysql import MySql
+        driver = Postgres(url)
+    else:
+        from luma.vm.data.mysql import MySql
 
-    return MySql(url)
+        driver = MySql(url)
+    driver.address = urlsplit(url).netloc.rpartition("@")[2] or "the local server"
+    return driver
 
 
 def _conceal_password(run: "Run", url: str, dialect: Dialect) -> None:
     """Also refuses a URL so garbled that a driver's complaint might quote part of its password."""
-    from urllib.parse import parse_qs, unquote, urlsplit
-
     example = f"{dialect}://user:password@host:port/database, with @ / # ? in a password %-encoded"
     try:
         parts = urlsplit(url)

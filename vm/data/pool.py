@@ -40,7 +40,8 @@ class Lease:
             pool.room.release()
             if fault := self._fault(error):
                 kinds = {Kind.REFUSED: Kind.DENIED, Kind.LOST: Kind.UNAVAILABLE}
-                message = f"cannot connect: {fault.message}"
+                where = pool.driver.address
+                message = f"cannot connect to {where}: {fault.message}" if where else fault.message
                 raise Fault(kinds.get(fault.kind, fault.kind), message, fault.help) from None
             raise
         return self._connection

@@ -1,9 +1,11 @@
 """SQLite, through Python's own module."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -19,6 +21,7 @@ _KINDS = {
     **dict.fromkeys(("BUSY", "LOCKED", "FULL", "IOERR", "NOMEM", "PROTOCOL"), Kind.UNAVAILABLE),
     **dict.fromkeys(("CANTOPEN", "NOTADB", "CORRUPT", "READONLY", "PERM"), Kind.DENIED),
 }
+_QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/|"((?:[^"]|"")*)\"""", re.S)
 
 
 class Sqlite(Driver):
@@ -43,7 +46,10 @@ class Sqlite(Driver):
             return None
         name = _name(error)
         kind = Kind.LOST if name.endswith("FSYNC") else _KINDS.get(name.partition("_")[0])
-        return Fault(kind, f"{error} ({self.path})") if kind else Fault(Kind.REFUSED, str(error))
+        if kind:
+            return Fault(kind, f"{error} ({self.path})")
+        help = "check its spelling; text goes in 'single quotes'" * ("no such column" in str(error))
+        return Fault(Kind.REFUSED, str(error), help)
 
     async def close(self) -> None:
         if self._keeper:
@@ -52,6 +58,24 @@ class Sqlite(Driver):
 
 def _name(error: Exception) -> str:
     return getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+
+
+def _bound(template: Template, values: Values) -> tuple[str, list[Any]]:
+    pieces, cells = template.positional(values)
+    sql = "?".join(pieces)
+    is_stored = template.statement.verb in ("create", "alter")
+    return (_strict_names(sql) if '"' in sql and not is_stored else sql), cells
+
+
+@lru_cache(64)
+def _strict_names(sql: str) -> str:
+    """SQLite takes a misspelt "name" for a string, and so gives wrong rows. It refuses a `name`."""
+
+    def requote(match: re.Match[str]) -> str:
+        name = match[1]
+        return match[0] if name is None else "`" + name.replace('""', '"').replace("`", "``") + "`"
+
+    return _QUOTED.sub(requote, sql)
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:
@@ -95,8 +119,7 @@ class _Connection(ThreadedConnection):
                 sleep(min(0.0005 + waited / 10, 0.02))
 
     def _run(self, template: Template, values: Values) -> Any:
-        pieces, cells = template.positional(values)
-        return self._patiently("?".join(pieces), cells, template.timeout)
+        return self._patiently(*_bound(template, values), template.timeout)
 
     def _read(self, template: Template, values: Values, sink: Sink) -> None:
         self.db.execute("pragma query_only = on")
@@ -141,8 +164,7 @@ class _Connection(ThreadedConnection):
         return tuple([Column(entry[0]) for entry in cursor.description or ()])
 
     def _describe(self, template: Template, writing: bool) -> tuple[Column, ...] | None:
-        pieces, cells = template.positional(template.blanks())
-        sql = "?".join(pieces)
+        sql, cells = _bound(template, template.blanks())
         if template.statement.verb in ("pragma", "explain"):
             return None
         steps = self._patiently(f"explain {sql}", cells).fetchall()

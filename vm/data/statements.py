@@ -15,7 +15,7 @@ from luma.core.sql import Dialect, InvalidSql, scan
 from luma.core.values import preview
 from luma.vm.bytecode import Declaration
 from luma.vm.data.connection import Write
-from luma.vm.data.faults import Fault
+from luma.vm.data.faults import Fault, Kind
 from luma.vm.data.rows import RawRows, Shape, Sink
 from luma.vm.data.source import Source
 from luma.vm.data.template import Template, Values
@@ -160,7 +160,10 @@ class Command(Effect):
         try:
             return await statement.source.write(write) if write.rows else self._result(write)
         except Fault as fault:
-            raise statement.error(fault, values) from None
+            error = statement.error(fault, values)
+            if len(write.rows) > 1 and write.step is not None and fault.kind is Kind.REFUSED:
+                error.message += f" (at element {write.step} of its list)"
+            raise error from None
 
     def _result(self, write: Write) -> Any:
         if (shape := self._statement.shape) is None:
