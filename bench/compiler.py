@@ -1,5 +1,6 @@
 """How building grows with the program, and appending with the array."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -60,11 +61,17 @@ def _command_seconds(path: Path) -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
+    # An installed Luma has its Python compiled, and a slow start would flatter the ratio.
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(path.with_name("cache")),
+    }
     before = used()
     subprocess.run(
         [Path(sys.executable).with_name("lumac"), "build", "--force", path],
         check=True,
         capture_output=True,
+        env=environment,
     )
     return used() - before
 

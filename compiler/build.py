@@ -24,9 +24,9 @@ def build(
 ) -> Program:
     """Compile the file at `path`, writing nothing. A CompileError has all that was found."""
     path = Path(path)
-    if path.suffix == ".lumac":
+    if path.suffix.lower() == ".lumac":
         raise LumaError(Code.USAGE, f"{path} is already built", help="give the `.luma` source")
-    language: Language = "lma" if path.suffix == ".lma" else "luma"
+    language: Language = "lma" if path.suffix.lower() == ".lma" else "luma"
     program = _compile(read_source(path, limits), language, limits, tests, imports=True)
     program.path = path.absolute()
     return program
@@ -67,7 +67,7 @@ def build_file(
 ) -> tuple[Program, bool]:
     """Bring `output` up to date with `path`. Gives the program, and whether it was written."""
     output = output or path.with_suffix(".lumac")
-    if output.suffix in (".luma", ".lma") or output.resolve() == path.resolve():
+    if output.suffix.lower() in (".luma", ".lma") or output.resolve() == path.resolve():
         help_ = "give a source file to build, and an output that ends in `.lumac`"
         raise LumaError(Code.USAGE, f"building would overwrite {output}", help=help_)
     if not force and (program := _up_to_date(path, output, limits)):

@@ -1,5 +1,6 @@
 """Numbers routines, locals and operands, and gathers the tables of a `Bytecode`."""
 
+from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from luma.core.values import encode
 from luma.vm.bytecode import Function, Instruction
 from luma.vm.opcodes import Operand
 
+_NONE = Operand.NONE
 _INTERNED = (Operand.CONSTANT, Operand.TYPE, Operand.LIBRARY, Operand.ASK, Operand.FANOUT)
 
 
@@ -43,11 +45,11 @@ class Emitter:
     def _function(self, routine: Routine) -> Function:
         slots = {local: at for at, local in enumerate(routine.captures + routine.parameters)}
         code: list[Instruction] = []
-        span, place = routine.span, routine.span.place
+        starts = routine.span.source.line_starts
         for step in routine.steps:
-            if step.span is not span:
-                span, place = step.span, step.span.place
-            code.append((step.op.code, self._operand(step, slots), place.line, place.column))
+            line = bisect_right(starts, offset := step.span.start)
+            operand = 0 if step.op.operand is _NONE else self._operand(step, slots)
+            code.append((step.op.code, operand, line, offset - starts[line - 1] + 1))
         return Function(
             routine.name,
             self._files[routine.span.source],
@@ -61,8 +63,6 @@ class Emitter:
 
     def _operand(self, step: Step, slots: dict[Local, int]) -> int:
         kind, operand = step.op.operand, step.operand
-        if kind is Operand.NONE:
-            return 0
         if kind is Operand.LOCAL:
             return slots.setdefault(operand, len(slots))
         if kind is Operand.COUNT:

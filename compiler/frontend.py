@@ -1,9 +1,5 @@
 """From a source to diagnostics, and to bytecode if none of them is an error."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import RLock
 from typing import TYPE_CHECKING
 
 from luma.compiler.checker.body import TooComplex
@@ -11,6 +7,7 @@ from luma.compiler.checker.program import Checked, check
 from luma.compiler.checker.unit import Unit
 from luma.compiler.codegen import generate
 from luma.compiler.sources import File, Loader, Reader
+from luma.compiler.syntax.depth import deep_stack
 from luma.core.codes import Code
 from luma.core.diagnostics import Diagnostic, Source
 from luma.core.errors import CompileError
@@ -19,9 +16,6 @@ from luma.vm.bytecode import Bytecode
 
 if TYPE_CHECKING:
     from luma.compiler.index import Index
-
-_FRAMES = 10_000
-_DEEP_STACK = RLock()
 
 
 class Compilation:
@@ -33,7 +27,7 @@ class Compilation:
         loader, self.unit = Loader(limits, read), Unit(limits, index)
         self.files: list[File] = []
         self.checked: Checked | None = None
-        with _deep_stack():
+        with deep_stack():
             try:
                 self.files = loader.load(source)
                 self.checked = check(self.unit, self.files)
@@ -59,17 +53,5 @@ class Compilation:
     def bytecode(self, tests: bool) -> Bytecode:
         if not self.checked or not all(diagnostic.is_warning for diagnostic in self.found):
             raise CompileError(self.found)
-        with _deep_stack():
+        with deep_stack():
             return generate(self.unit, self.files, self.checked, tests)
-
-
-@contextmanager
-def _deep_stack() -> Iterator[None]:
-    """The checker recurses as the source nests, taking several frames for each level."""
-    with _DEEP_STACK:
-        before = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(before, _FRAMES))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(before)

@@ -8,7 +8,9 @@ from msgspec import Struct
 from luma.core.diagnostics import Span
 from luma.core.effects import Purity
 from luma.vm.bytecode import Form
-from luma.vm.opcodes import Op
+from luma.vm.opcodes import Op, Operand
+
+_OUTWARD = {op.code for op in Op if op.purity or op.operand in (Operand.FUNCTION, Operand.LIBRARY)}
 
 
 class Local:
@@ -37,10 +39,13 @@ class Routine:
         self.parameters: list[Local] = []
         self.captures: list[Local] = []
         self.steps: list[Step] = []
+        self.outward: list[Step] = []
+        """The steps that call something or have an effect."""
 
     def define(self, code: Rope) -> None:
         """Give it its body. A closure captures each local that it reads and never sets."""
         self.steps = flatten(code)
+        self.outward = [step for step in self.steps if step.op.code in _OUTWARD]
         if self.form is not Form.PLAIN:
             uses = [step for step in self.steps if type(step.operand) is Local]
             own = {*self.parameters, *(step.operand for step in uses if step.op is not Op.LOAD)}

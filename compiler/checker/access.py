@@ -104,6 +104,8 @@ def unknown_name(body: Body, node: n.Name, called: bool = False) -> Value:
 
 def _about(body: Body, node: n.Name, called: bool) -> str:
     word, scope = node.text, body.scope
+    if body.report.is_crowded or body.unit.report.is_crowded:
+        return ""
     if contract := scope.contracts.get(word):
         return f"write `{contract.kind} {word}({{…}})`"
     for item in scope.file.module.items if not body.is_main else ():

@@ -7,11 +7,13 @@ from luma.compiler.checker.library import abandon
 from luma.compiler.checker.report import Report
 from luma.compiler.checker.settings import Key, check_entry, each_entry, named, value_of
 from luma.compiler.checker.symbols import Declared, Settings
+from luma.compiler.checker.type_syntax import site
+from luma.compiler.checker.unit import Unit
 from luma.compiler.ir import Rope, Step, push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.codes import Code
-from luma.core.diagnostics import Span
+from luma.core.diagnostics import Diagnostic, Span
 from luma.core.effects import Purity
 from luma.vm.opcodes import Op
 
@@ -102,6 +104,29 @@ def _policies(sources: list[Declared], seen: set[Declared]) -> Iterator[Declared
             seen.add(source)
             yield source
             yield from _policies(named("models", source.settings), seen)
+
+
+def review_answers(unit: Unit, agent: Declared, overrides: Settings, answers: list[t.Type]) -> None:
+    """A policy's `by` and `accept` must name fields that some answer of the agent has."""
+    for policy in _policies(answerers(agent.settings, overrides), set()):
+        entries, place = policy.settings.entries, site(unit, policy.scope, policy.span)
+        tests = [entries["accept"].value] if "accept" in entries else []
+        if isinstance(by := policy.settings.fixed.get("by"), str):
+            span = entries["by"].value.span
+            field = n.Member(span, n.Name(span, "answer"), n.Ident(span, by), optional=True)
+            tests.append(n.Lambda(span, [n.Ident(span, "answer")], field))
+        for test in tests:
+            if isinstance(test, n.Lambda) and len(test.params) == 1:
+                faults = [_unknown_fields(place, test, answer) for answer in answers]
+                unit.report.found += faults[0] if faults and all(faults) else []
+
+
+def _unknown_fields(place: Body, test: n.Lambda, answer: t.Type) -> list[Diagnostic]:
+    mark = place.report.mark()
+    inner = Body(place.unit, place.scope, place.routine, place.role, place)
+    inner.parameter(test.params[0], answer)
+    inner.check(test.body)
+    return [each for each in place.report.take_back(mark) if each.code is Code.UNKNOWN_FIELD]
 
 
 def _writes(tool: Declared) -> bool:

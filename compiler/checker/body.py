@@ -144,8 +144,11 @@ class Body:
     def tame(self, type_: t.Type) -> t.Type:
         """`type_`, or `json` if values built from values have made it too large to work with."""
         depth, parts = self.types.size(type_)
-        huge = depth > self.unit.limits.nesting or parts > _MOST_PARTS
-        return t.JSON if huge and self.types.is_data(type_) else type_
+        if depth <= self.unit.limits.nesting and parts <= _MOST_PARTS:
+            return type_
+        if not self.types.is_data(type_):
+            raise TooComplex(self.routine.span)
+        return t.JSON
 
     def error(self, code: Code, message: str, span: Span, label: str = "", help: str = "") -> Value:
         self.report.add(code, message, span, label, help=help)

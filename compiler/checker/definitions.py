@@ -20,6 +20,8 @@ from luma.core.effects import Purity
 from luma.core.json_schema import keyword, requirement
 from luma.core.values import encode
 
+_LARGEST_KNOWN = 1 << 16
+"""Constants made of constants can double at each step, so a larger one waits until run time."""
 _CONST = Role("a `const`", "a constant is the same in every run: assign a variable instead")
 _DEFAULT = Role("a default", "make it `T?`, and use `??` where the value is read")
 _ADVICE = {
@@ -63,7 +65,7 @@ def constant(unit: Unit, symbol: Constant) -> Value:
     ):
         value = INVALID
     body.give(value.code, symbol.span)
-    small = body.types.size(value.type)[0] <= 8
+    small = value.constant is not UNSET and len(encode(value.constant)) <= _LARGEST_KNOWN
     symbol.value = Value(body.tame(value.type), (), value.constant if small else UNSET)
     symbol.variable.initial = Binding(symbol.value.type)
     return symbol.value

@@ -32,6 +32,7 @@ NAMES = _table(
     ("dict Map", "write an object as `{key: value}`"),
     ("isinstance typeof type", "test a type with `x is T`"),
     ("self this", "a method calls another by its bare name; settings are not fields"),
+    ("not", "write `!x`"),
     ("pass", "leave the block empty: `{}`"),
     ("Error Exception ValueError exit", 'stop with `fail "message"`'),
 )
@@ -40,7 +41,7 @@ TYPES = _table(
     ("number Number double decimal", "write `float`, or `int` for whole numbers"),
     ("Float", "write `float`"),
     ("Int integer Integer long bigint", "write `int`"),
-    ("Bool boolean Boolean", "write `bool`"),
+    ("Bool boolean Boolean true false", "write `bool`"),
     ("any Any unknown object Object Json JSON", "write `json` for any JSON value"),
     ("list List array Array set Set", "write `T[]`, as in `string[]`"),
     ("dict Dict Map Record", "write `map<T>`; its keys are strings"),

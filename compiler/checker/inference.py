@@ -1,5 +1,7 @@
 """Finds what the type variables of a library function's signature stand for in one call."""
 
+from functools import cache
+
 from luma.compiler.checker.relations import Types
 from luma.compiler.checker.shapes import UNKNOWN, field_of, one_of, rebuild, widen
 from luma.core import types as t
@@ -11,12 +13,14 @@ class Inference:
         self.types = types
         self.bounds: dict[t.Type, t.Type] = {}
         self._settled: set[t.Type] = set()
-        self.validated = {p.type for p in signature.parameters if p.passing == "static"}
-        """Values of these come from outside, so they cannot be as narrow as a literal."""
+        self.passed = {p.type for p in signature.parameters if p.passing == "static"}
+        """The function receives these types, so they must be ones that a program could declare."""
 
     def learn(self, pattern: t.Type, actual: t.Type, exactly: bool = False) -> None:
         """Widen the variables in `pattern` until an `actual` fits it."""
-        types = self.types
+        types, variables = self.types, _variables(pattern)
+        if not variables or actual is t.NEVER:
+            return
         if isinstance(pattern, t.TypeVariable):
             if pattern not in self._settled:
                 self.bounds[pattern] = types.join([self.bounds.get(pattern, t.NEVER), actual])
@@ -28,7 +32,7 @@ class Inference:
             rest = types.keep(actual, lambda member: not types.within(member, plain))
             for member in pattern.members:
                 self.learn(member, rest)
-        elif variables := _variables(pattern):
+        else:
             for shape in map(types.bare, types.members(actual)):
                 if shape in (t.JSON, UNKNOWN):
                     for variable in variables:
@@ -56,23 +60,22 @@ class Inference:
 
     def apply(self, pattern: t.Type) -> t.Type:
         if not isinstance(pattern, t.TypeVariable):
-            return rebuild(pattern, self.apply)
+            return rebuild(pattern, self.apply) if _variables(pattern) else pattern
         bound = self.bounds.get(pattern, t.NEVER)
-        if pattern not in self.validated:
-            return bound
-        return t.JSON if bound == t.NULL else _opened(widen(bound))
+        return _opened(widen(bound)) if pattern in self.passed else bound
 
     def hint(self, pattern: t.Type) -> t.Type:
         """`pattern` with what is known put in, to guide the typing of a literal."""
         if isinstance(pattern, t.TypeVariable):
             return self.bounds.get(pattern, t.NEVER)
-        return rebuild(pattern, self.hint)
+        return rebuild(pattern, self.hint) if _variables(pattern) else pattern
 
 
-def _variables(pattern: t.Type) -> set[t.Type]:
+@cache
+def _variables(pattern: t.Type) -> frozenset[t.Type]:
     if isinstance(pattern, t.TypeVariable):
-        return {pattern}
-    return set().union(*map(_variables, t.children(pattern)))
+        return frozenset({pattern})
+    return frozenset().union(*map(_variables, t.children(pattern)))
 
 
 def _opened(type_: t.Type) -> t.Type:

@@ -115,8 +115,6 @@ def _attempt(
 ) -> _Attempt:
     inference, hints = Inference(body.types, signature), Inference(body.types, signature)
     hints.learn(signature.result, expected or t.NEVER)
-    for variable in inference.validated:
-        inference.learn(variable, hints.hint(variable))
     values = [INVALID] * len(pairs)
     functions = {}
     for at, (parameter, arg) in enumerate(pairs):
@@ -178,10 +176,10 @@ def _function(
         body.report.take_back(mark)
         takes = [inference.apply(type_) for type_ in wanted.parameters]
         inner, value = open_lambda(body, written, takes, hints.hint(wanted.result))
-        if body.types.is_unknown(value.type):
+        if body.types.holds_unknown(value.type):
             inference.spoil(wanted.result)
             break
-        inference.learn(wanted.result, t.JSON if round_ == _ROUNDS - 1 else value.type)
+        inference.learn(wanted.result, t.JSON if round_ == _ROUNDS - 1 else body.tame(value.type))
         after = [inference.apply(type_) for type_ in wanted.parameters]
         if all(map(body.types.within, after, takes)):
             break
@@ -248,7 +246,7 @@ def _passed(body: Body, function: LibraryFunction, attempt: _Attempt, at: int) -
         return value.code
     if types.has_secret(value.type) and not types.has_secret(wanted):
         return leak(body, node, f"`{function.name}`").code
-    if (function.access or attempt.inference.validated) and types.is_data(wanted):
+    if (function.access or attempt.inference.passed) and types.is_data(wanted):
         require_data(body, value, node, what)
     target = attempt.inference.apply(wanted)
     if inner := attempt.lambdas.get(at):

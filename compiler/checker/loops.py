@@ -56,7 +56,8 @@ def _widened(body: Body, head: Changes, loop: Loop, hurry: bool) -> Changes:
         for variable, binding in changes.items():
             before = flow.get(variable)
             assumed = wider.get(variable) or head.get(variable) or before
-            if not assumed or types.is_unknown(binding.type) or flow.implies(binding, assumed):
+            # An error's mark must not come round, or it would hide that error the next time.
+            if not assumed or types.holds_unknown(binding.type) or flow.implies(binding, assumed):
                 continue
             joined = flow.join([assumed, binding], before)
             type_ = body.tame(joined.type)

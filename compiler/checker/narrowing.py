@@ -51,10 +51,8 @@ def among(body: Body, value: Value, constants: list[object]) -> tuple[Changes, C
     if types.is_json(value.type) or types.is_unknown(value.type):
         return {}, {}
     parts = [_divide(body, member, constants) for member in types.members(value.type)]
-    yes, no = ([part[side] for part in parts] for side in (0, 1))
-    return narrowed(body, value, _rejoin(body, value, yes)), narrowed(
-        body, value, _rejoin(body, value, no)
-    )
+    yes, no = (_rejoin(body, value, [part[side] for part in parts]) for side in (0, 1))
+    return narrowed(body, value, yes), narrowed(body, value, no)
 
 
 def _rejoin(body: Body, value: Value, members: list[t.Type]) -> t.Type:
@@ -70,7 +68,7 @@ def _rejoin(body: Body, value: Value, members: list[t.Type]) -> t.Type:
 def _divide(body: Body, member: t.Type, constants: list[object]) -> tuple[t.Type, t.Type]:
     """The part of `member` that may be among `constants`, and the part that may not."""
     shape = body.types.bare(member)
-    texts = tuple(dict.fromkeys(each for each in constants if isinstance(each, str)))
+    texts = dict.fromkeys(each for each in constants if isinstance(each, str))
     if member == t.NULL:
         return (member, t.NEVER) if None in constants else (t.NEVER, member)
     if isinstance(shape, t.EnumType):
@@ -80,7 +78,7 @@ def _divide(body: Body, member: t.Type, constants: list[object]) -> tuple[t.Type
             return type(shape)(inside), type(shape)(outside)
         return (member, t.NEVER) if inside else (t.NEVER, member)
     if shape == t.STRING and texts:
-        return Literals(texts), member
+        return Literals(tuple(texts)), member
     if body.types.only(member, "string", "secret"):
         return member if texts else t.NEVER, member
     others = [each for each in constants if each is not None and not isinstance(each, str)]

@@ -19,7 +19,7 @@ def reachable(roots: Iterable[Routine], through: tuple[Op, ...] = _ANY_AGENT) ->
     found = list(dict.fromkeys(roots))
     seen = set(found)
     for routine in found:
-        for step in routine.steps:
+        for step in routine.outward:
             if step.op in through and step.operand not in seen:
                 seen.add(step.operand)
                 found.append(step.operand)
@@ -27,7 +27,7 @@ def reachable(roots: Iterable[Routine], through: tuple[Op, ...] = _ANY_AGENT) ->
 
 
 def steps_from(roots: Iterable[Routine], through: tuple[Op, ...] = _ANY_AGENT) -> Iterator[Step]:
-    return (step for routine in reachable(roots, through) for step in routine.steps)
+    return (step for routine in reachable(roots, through) for step in routine.outward)
 
 
 def check_reach(unit: Unit, entries: list[Routine]) -> None:
@@ -50,7 +50,7 @@ def _check_constants(unit: Unit) -> None:
     for symbol in unit.symbols:
         if isinstance(symbol, Constant):
             calls = [
-                step.operand for step in symbol.routine.steps if step.op in (Op.CALL, Op.CLOSURE)
+                step.operand for step in symbol.routine.outward if step.op in (Op.CALL, Op.CLOSURE)
             ]
             if symbol.routine in reachable(calls):
                 unit.report.add(
@@ -64,7 +64,7 @@ def variants(unit: Unit, agent: Declared) -> list[Settings]:
 
 
 def _check_agents(unit: Unit, owners: dict[Routine, Declared]) -> None:
-    from luma.compiler.checker.agents import denial
+    from luma.compiler.checker.agents import denial, review_answers
     from luma.compiler.checker.settings import named, value_of
 
     remembering = set()
@@ -72,7 +72,11 @@ def _check_agents(unit: Unit, owners: dict[Routine, Declared]) -> None:
         made = variants(unit, agent)
         acting = reachable((method.routine for method in agent.methods.values()), _SAME_AGENT)
         used = {agent, *(other for each in made for other in named("uses", agent.settings, each))}
-        for step in (step for routine in acting for step in routine.steps):
+        steps = [step for routine in acting for step in routine.outward]
+        answers = list(dict.fromkeys(step.operand.type for step in steps if step.op is Op.ASK))
+        for each in made:
+            review_answers(unit, agent, each, answers)
+        for step in steps:
             if step.op is Op.TOOL:
                 reasons = [denial(agent, step.operand, each) for each in made]
                 if all(reasons) and (reason := reasons[0]):

@@ -69,6 +69,8 @@ class Types(Shapes):
         targets, shape = self.members(target), self.bare(source)
         if source in targets or self.is_unknown(source, target):
             return Fit.SAME
+        if t.JSON in targets and t.SECRET in targets and self.contents(source) <= {t.SECRET}:
+            return Fit.SAME  # `json | secret`, as in an HTTP body, has secrets at any depth.
         best = min((self._fit_ruled(source, each) for each in targets), default=Fit.NO)
         if best is not Fit.NO:
             return best
@@ -148,7 +150,7 @@ class Types(Shapes):
                 result = Fit.SAME if option else Fit.CHECK if self.optional(field) else Fit.NO
             else:
                 type_ = given.pop(key)
-                filled = field.default is not None and t.NULL in self.members(type_)
+                filled = field.default is not None and self.may_be_null(type_)
                 result = self.fit(self.without_null(type_) if filled else type_, field.type)
                 if key != field.name or (filled and not option):
                     result = max(result, Fit.CHECK)
@@ -156,7 +158,7 @@ class Types(Shapes):
         return max(worst, Fit.DROP) if given else worst
 
     def optional(self, field: t.Field) -> bool:
-        return field.default is not None or not self.kinds(field.type).isdisjoint({"null", "json"})
+        return field.default is not None or self.may_be_null(field.type)
 
     def warns(self, type_: t.Type) -> bool:
         """Whether a value of this type can be flagged."""
@@ -196,7 +198,7 @@ class Types(Shapes):
         distinct = [type_ for type_ in dict.fromkeys(types) if type_ != t.NEVER]
         if len(distinct) < 2:
             return distinct[0] if distinct else t.NEVER
-        if self.is_unknown(*distinct):
+        if any(map(self.is_unknown, distinct)):
             return UNKNOWN
         if any(map(self.is_json, distinct)) and all(map(self.is_data, distinct)):
             return t.JSON

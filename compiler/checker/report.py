@@ -27,6 +27,11 @@ class Report:
         related = (Label(*also),) if also else ()
         self.found.append(Diagnostic(code, message, Label(span, label), help, related))
 
+    @property
+    def is_crowded(self) -> bool:
+        """With so many diagnostics, searching for suggestions is no longer worth its time."""
+        return len(self.found) > _MOST_SUGGESTIONS
+
     def mark(self) -> int:
         return len(self.found)
 
@@ -38,7 +43,7 @@ class Report:
 
     def suggest(self, word: str, candidates: Iterable[str], what: str = "") -> str:
         """The likeliest of `candidates`, or else all of them if `what` says what they are."""
-        if len(self.found) > _MOST_SUGGESTIONS:
+        if self.is_crowded:
             return ""
         known = list(candidates)
         if match := closest(word[:100], known):

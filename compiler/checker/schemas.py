@@ -103,7 +103,11 @@ def _check_aliases(body: Body, fields: _Fields) -> None:
     for field, node in fields.values():
         for alias in field.aliases:
             if (owner := owners.setdefault(alias, field.name)) != field.name:
-                body.error(Code.TYPE_ERROR, f'the key "{alias}" already means `{owner}`', node.span)
+                body.error(
+                    Code.TYPE_ERROR,
+                    f'the key "{alias}" already names the field `{owner}`',
+                    node.span,
+                )
 
 
 def _defaulted(node: n.Node) -> Iterator[str]:

@@ -22,6 +22,8 @@ class Shapes:
         self.schemas = schemas
         self._members: dict[t.Type, tuple[t.Type, ...]] = {}
         self._contents: dict[t.Type, frozenset[t.Type]] = {}
+        self._kinds: dict[t.Type, frozenset[str]] = {}
+        self._spoilt: dict[t.Type, bool] = {}
         self._sizes: dict[t.Type, tuple[int, int]] = {}
 
     def members(self, type_: t.Type) -> tuple[t.Type, ...]:
@@ -49,9 +51,12 @@ class Shapes:
     def bare(self, member: t.Type) -> t.Type:
         return t.bare(member, self.schemas)
 
-    def kinds(self, type_: t.Type) -> set[str]:
+    def kinds(self, type_: t.Type) -> frozenset[str]:
         """What its values are at run time: `string`, `int`, `array`, `object` and so on."""
-        return {_kind(self.bare(member)) for member in self.members(type_)}
+        found = self._kinds.get(type_)
+        if found is None:
+            found = self._kinds[type_] = frozenset(_kind(self.bare(m)) for m in self.members(type_))
+        return found
 
     def only(self, type_: t.Type, *kinds: str) -> bool:
         return self.kinds(type_).issubset(kinds)
@@ -59,8 +64,19 @@ class Shapes:
     def is_json(self, type_: t.Type) -> bool:
         return "json" in self.kinds(type_)
 
-    def is_unknown(self, *types: t.Type) -> bool:
-        return any("unknown" in self.kinds(type_) for type_ in types)
+    def may_be_null(self, type_: t.Type) -> bool:
+        return not self.kinds(type_).isdisjoint({"null", "json"})
+
+    def is_unknown(self, type_: t.Type, other: t.Type = t.NEVER) -> bool:
+        return "unknown" in self.kinds(type_) or "unknown" in self.kinds(other)
+
+    def holds_unknown(self, type_: t.Type) -> bool:
+        """Whether an error has left its mark anywhere in `type_`."""
+        if type_ not in self._spoilt:
+            self._spoilt[type_] = type_ == UNKNOWN or any(
+                map(self.holds_unknown, t.children(type_))
+            )
+        return self._spoilt[type_]
 
     def keep(self, type_: t.Type, wanted: Callable[[t.Type], bool]) -> t.Type:
         """`type_` with only the members that are `wanted`."""

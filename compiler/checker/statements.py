@@ -269,7 +269,7 @@ def _store(
 ) -> Value:
     type_ = body.tame(value.type)
     if declared:
-        present = body.types.kinds(value.type).isdisjoint({"null", "json"})
+        present = not body.types.may_be_null(value.type)
         value = coerce(body, value, node, declared, f"`{variable.name}`", Op.BIND)
         type_ = body.types.without_null(declared) if present else declared
     body.flow.assign(variable, Binding(type_, declared))

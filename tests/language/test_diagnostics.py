@@ -28,3 +28,16 @@ def test_snapshot(path, tmp_path, monkeypatch):
     if os.environ.get("UPDATE_SNAPSHOTS"):
         path.write_text(snapshot, encoding="utf-8", newline="\n")
     assert snapshot == path.read_text(encoding="utf-8")
+
+
+def test_a_syntax_error_hides_no_other_mistake_and_causes_none():
+    source = """\
+        schema Row { id int, name: string }
+        total = (1 +
+        pure fn f(row: Row) -> int { row.id + }
+        print(total, f({id: 1}), nope)
+    """
+    with pytest.raises(CompileError) as caught:
+        compile_text(source)
+    found = [(each.place.line, each.code) for each in caught.value.diagnostics]
+    assert found == [*((line, "SYNTAX_ERROR") for line in (1, 2, 3)), (4, "UNKNOWN_NAME")]
