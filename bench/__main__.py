@@ -1,31 +1,32 @@
 """Runs the benchmarks and prints their table. A module takes part by having `measure()`."""
 
 import argparse
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
-
-import msgspec
 
 AREAS = sorted(
     path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef measure(" in path.read_text()
 )
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("areas", nargs="*", metavar="AREA", help=", ".join(AREAS))
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
+    parser.add_argument("--rows-only", action="store_true", help="leave out the table's heading")
     args = parser.parse_args()
     if unknown := set(args.areas) - set(AREAS):
         parser.error(f"no such area: {', '.join(sorted(unknown))}")
-    print("| Measure | Luma | Baseline | Ratio | Target |\n|---|---|---|---|---|")
-    rows = []
-    for area in args.areas or AREAS:
-        for row in import_module(f"bench.{area}").measure():
+    if not args.rows_only:
+        print("| Measure | Luma | Baseline | Ratio | Target |\n|---|---|---|---|---|", flush=True)
+    if len(args.areas) == 1:
+        for row in import_module(f"bench.{args.areas[0]}").measure():
             print(row.markdown(), flush=True)
-            rows.append(row)
-            if args.json:
-                args.json.write_bytes(msgspec.json.encode(rows))
+        return 0
+    # A process for each: a child's peak memory starts from that of its parent.
+    command = [sys.executable, "-m", "bench", "--rows-only"]
+    return max([subprocess.call([*command, area]) != 0 for area in args.areas or AREAS])
 
 
-main()
+sys.exit(main())

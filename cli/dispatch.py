@@ -61,7 +61,17 @@ def dispatch(program: str, purpose: str, commands: Mapping[str, str]) -> int:
         show([Diagnostic(Code.IO_ERROR, f"{error.filename or 'the system'}: {error.strerror}")])
         status = Code.IO_ERROR.exit_status
     gc.freeze()
+    _leave_threads_behind(status)
     return status
+
+
+def _leave_threads_behind(status: int) -> None:
+    """A tool that timed out may have left a thread for which Python would wait for ever."""
+    threading = sys.modules.get("threading")
+    if threading and sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        timer = threading.Timer(2, os._exit, [status])
+        timer.daemon = True
+        timer.start()
 
 
 def _run(program: str, purpose: str, commands: Mapping[str, str], arguments: list[str]) -> int:

@@ -16,7 +16,7 @@ from luma.core.codes import Code
 from luma.core.diagnostics import Diagnostic, Label, Place, Source, Span
 from luma.core.errors import LumaError
 from luma.core.spool import Spool
-from luma.core.values import encode
+from luma.core.values import encode, least_size
 from luma.vm.execution import Run
 from luma.vm.options import Options
 from luma.vm.program import Program
@@ -36,6 +36,7 @@ def run_program(program: Program, options: Options) -> int:
             from luma.cli.plan_report import plan_report
 
             print(plan_report(value), file=sys.stderr)
+        run.limits.check_size(least_size(value), "the result")
         if not (options.plan and output.isatty()):
             _write(value, output)
 

@@ -45,8 +45,31 @@ def to_text(value: Any) -> str:
     return value if type(value) is str else encode(value).decode()
 
 
+def least_size(value: Any, known: dict[int, int] | None = None) -> int:
+    """A floor on the length of `value` as JSON, which far exceeds its memory if it shares parts."""
+    kind = type(value)
+    if kind is not list and kind is not dict:
+        return len(value) if kind is str else 1
+    known = {} if known is None else known
+    if (size := known.get(id(value))) is None:
+        size = len(value) + (sum(map(len, value)) if kind is dict else 0)
+        for item in value.values() if kind is dict else value:
+            if type(item) is str:
+                size += len(item)
+            elif type(item) is list or type(item) is dict:
+                size += least_size(item, known)
+        if size > _WORTH_REMEMBERING:
+            known[id(value)] = size
+    return size
+
+
+_WORTH_REMEMBERING = 1000
+
+
 def preview(value: Any, width: int = 80) -> str:
     """A value as JSON, short enough for a message."""
+    if type(value) in (list, dict) and least_size(value) > 1 << 24:
+        return f"{kind_of(value)} too large to show"
     text = msgspec.json.encode(value, enc_hook=repr).decode()
     return text if len(text) <= width else text[: width - 1] + "…"
 

@@ -187,6 +187,10 @@ class Machine:
     def locate(self, error: Exception, otherwise: Place | None = None) -> LumaError:
         """`error` as a LumaError, at the innermost instruction that it passed through."""
         located = error if isinstance(error, LumaError) else _from_python(error, self.run)
+        if (
+            discreet := getattr(located, "discreet", None)
+        ) and self.run.program.has_sensitive_fields:
+            located.message = discreet
         if located.place is not None:
             return located
         entries, entry = [], error.__traceback__

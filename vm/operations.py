@@ -13,8 +13,10 @@ from luma.core.values import (
     Media,
     checked_float,
     checked_int,
+    encode,
     equal,
     kind_of,
+    least_size,
     preview,
     to_text,
 )
@@ -35,8 +37,13 @@ def _references_to_a_local() -> int:
 def format_text(limits: Limits, *parts: Any) -> str:
     texts, size = [], 0
     for part in parts:
-        texts.append(text := part if type(part) is str else to_text(part))
-        size += len(text)
+        if (kind := type(part)) is int:
+            part = str(part)
+        elif kind is not str:
+            limits.check_size(size + least_size(part), "this string")
+            part = encode(part).decode()
+        texts.append(part)
+        size += len(part)
     if size > limits.value_bytes:
         raise limits.exceeded("value_bytes", "this string")
     return "".join(texts)
@@ -82,7 +89,9 @@ def index_any(container: Any, key: Any) -> Any:
         if not -len(container) <= key < len(container):
             out_of_range(container, key)
         return container[int(key)]
-    raise LumaError(Code.VALIDATION_FAILED, f"cannot read {preview(key)} of {kind_of(container)}")
+    raise LumaError(
+        Code.VALIDATION_FAILED, f"{kind_of(container)} cannot be indexed by {kind_of(key)}"
+    )
 
 
 _NUMBERS = (int, float)

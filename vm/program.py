@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from luma.core import types as t
 from luma.core.diagnostics import Diagnostic, Place
 from luma.stdlib.registry import LibraryFunction, find
 from luma.vm.bytecode import Bytecode, Declaration, Function, Instruction
@@ -39,6 +40,13 @@ class Program:
     def library(self) -> list[LibraryFunction]:
         """The function for each entry of `bytecode.library`."""
         return [function for call in self.bytecode.library if (function := find(call.name))]
+
+    @cached_property
+    def has_sensitive_fields(self) -> bool:
+        """If so, any value may have come from one, and no message quotes a value."""
+        schemas = self.bytecode.schemas
+        types = t.walk(t.TupleType(tuple(schemas.values())), schemas)
+        return any(f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields)
 
     @cached_property
     def _declarations(self) -> dict[tuple[str, str], Declaration]:

@@ -1,0 +1,152 @@
+import json
+import os
+import pty
+import signal
+import time
+
+import pytest
+
+from tests.support.project import REPOSITORY, wait_until
+
+INPUTS = """
+input name: string
+input n: int [0..9] = 1
+input either: int | string = 0
+input tags: string[]?
+[name, n, either, tags]
+"""
+
+
+def run(project, source, *options, **how):
+    project.write("main.luma", source)
+    return project.cli("lumavm", "run", "main.luma", *options, **how)
+
+
+def test_text_is_text_and_the_rest_is_json(project):
+    given = ["name=007", "n=3", "either=a=b", 'tags=["x"]']
+    assert run(project, INPUTS, *(f"--input={text}" for text in given)).value == [
+        "007",
+        3,
+        "a=b",
+        ["x"],
+    ]
+
+
+def test_inputs_come_from_files_as_windows_saves_them_and_from_standard_input(project):
+    project.write("in.json", b'\xef\xbb\xbf{\r\n"name": "Zo\xc3\xab", "n": 2}\r\n')
+    project.write("name.txt", b"\xef\xbb\xbfa\r\nb")
+    assert run(project, INPUTS, "--inputs", "in.json", "--input", "n=4").value[:2] == ["Zoë", 4]
+    assert run(project, INPUTS, "--inputs", "-", stdin='{"name": "x"}').value[0] == "x"
+    assert run(project, INPUTS, "--input-file", "name=name.txt").value[0] == "a\nb"
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "mention"),
+    [
+        ([], "INPUT_INVALID", "main.luma:2"),
+        (["--input", "nmae=x"], "INPUT_INVALID", "did you mean `name`"),
+        (["--input", "name=x", "--input", "n=ten"], "INPUT_INVALID", "n is not JSON"),
+        (["--input", "name=x", "--input", "n=10"], "INPUT_INVALID", "at most 9"),
+        (["--input", "name"], "USAGE", "NAME=VALUE"),
+        (["--inputs", "missing.json"], "INPUT_INVALID", "missing.json"),
+        (["--inputs", "main.luma"], "INPUT_INVALID", "not JSON"),
+        (["--timeout", "soon"], "USAGE", "timeout"),
+        (["--limit", "depth=3"], "USAGE", "call_depth"),
+        (["--resume", "--fresh"], "USAGE", "--fresh"),
+        (["--trace-fiel", "x"], "USAGE", "did you mean --trace-file"),
+    ],
+)
+def test_a_mistake_in_the_call(project, options, code, mention):
+    run(project, INPUTS, *options).fails(code, 2, mention)
+
+
+def test_help_lists_the_programs_inputs(project):
+    told = run(project, INPUTS, "--help").out
+    assert "--input name=<string>" in told and "default 1" in told and "--resume" in told
+
+
+def test_an_error_shows_its_source_line_only_while_that_is_current(project):
+    project.write("main.luma", "input n: int = 0\nreturn 1 / n")
+    assert project.cli("lumac", "build", "main.luma").status == 0
+    project.cli("lumavm", "run", "main.lumac").fails(
+        "RUNTIME_ERROR", 1, "main.luma:2:10", "return 1 / n"
+    )
+    project.write("main.luma", "// another\n// program")
+    assert "program" not in project.cli("lumavm", "run", "main.lumac").err
+
+
+def test_a_missing_variable_is_found_before_any_effect_and_dotenv_supplies_it(project, gateway):
+    source = 'io.writeText("started", "")\nhttp.get("{getEnv("LUMA_T_URL")}/models").status'
+    run(project, source).fails("ENV_MISSING", 2, "LUMA_T_URL", "main.luma:2")
+    assert not (project.root / "started").exists()
+    project.write(".env", f"LUMA_T_URL={gateway.env['LUMA_BASE_URL']}\n")
+    assert run(project, source.replace(").status", ", {accept: [401]}).status")).value in (200, 401)
+
+
+def test_a_signal_stops_pure_code(project):
+    project.write(
+        "main.luma",
+        'io.writeText("started", "")\npure fn f() -> int { i = 0; while i != 1 { i += 2 }; i }\nf()',
+    )
+    with project.start("lumavm", "run", "main.luma") as process:
+        wait_until((project.root / "started").exists)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(20) == 143
+
+
+def test_a_terminal_shows_progress_and_standard_output_stays_clean(project, gateway):
+    project.env |= gateway.env | {"TERM": "xterm", "COLUMNS": "120"}
+    shown = bytearray()
+
+    def respond(request):
+        while request.prompt == "3" and b"3/4 rows" not in shown:
+            time.sleep(0.02)
+        return "ok"
+
+    gateway.respond = respond
+    project.write("main.luma", 'parallel over n in range(4) { ask "{n}" -> string }')
+    screen, terminal = pty.openpty()
+    with project.start("lumavm", "run", "main.luma", stderr=terminal, stdout=-1) as process:
+        os.close(terminal)
+        while b" s\r\n" not in shown:
+            shown += os.read(screen, 4096)
+        assert json.loads(process.stdout.read()) == ["ok"] * 4
+    os.close(screen)
+    assert b"left" in shown and b"4 calls, 0 retries, 400 tokens in, 80 out" in shown
+
+
+def test_the_profile_stands_beside_the_source(project, gateway):
+    project.env |= gateway.env
+    gateway.script("ok")
+    told = run(project, 'parallel over n in range(3) {\n  ask "{n}" -> string\n}', "--profile").err
+    [line] = [line for line in told.splitlines() if "2 |   ask" in line]
+    assert line.split()[5:8] == ["3", "360", "unknown"]
+
+
+def test_the_demo_runs_against_an_endpoint(project, gateway):
+    for name in ("seed.luma", "triage.luma"):
+        project.write(name, (REPOSITORY / "examples/triage" / name).read_bytes())
+    project.env |= gateway.env
+    gateway.script({"summary": "Something is wrong.", "team": "shipping", "urgency": 2})
+    assert project.cli("lumavm", "run", "seed.luma").status == 0
+    assert [row["team"] for row in project.cli("lumavm", "run", "triage.luma").value] == [
+        "shipping"
+    ] * 5
+    assert project.cli("lumac", "test").status == 0
+
+
+@pytest.mark.parametrize("use", ["x", '"{x}"'])
+def test_a_value_that_shares_its_parts_counts_at_its_written_size(project, use):
+    source = "x: json = 1\nfor _ in range(60) { x = [x, x] }\n" + use
+    run(project, source).fails("LIMIT_EXCEEDED", 1, "value_bytes")
+
+
+def test_a_thread_that_a_tool_left_does_not_hold_the_exit(project):
+    project.write(
+        "t.py",
+        "import threading, time\ndef f():\n    threading.Thread(target=time.sleep, args=(600,), daemon=False).start()",
+    )
+    assert (
+        run(project, 'tool f() -> null { module: "./t.py", side_effects: "none" }\ntool f()').value
+        is None
+    )

@@ -1,0 +1,41 @@
+"""Every Luma example in the docs compiles, and one that states its result gives it."""
+
+import json
+import re
+
+import pytest
+
+from luma.core.values import equal
+from tests.support.project import REPOSITORY
+
+PAGES = [
+    REPOSITORY / "README.md",
+    *sorted(REPOSITORY.glob("docs/*.md")),
+    *sorted(REPOSITORY.glob("examples/*/README.md")),
+]
+EXAMPLES = {}
+for page in PAGES:
+    text = page.read_text()
+    for found in re.finditer(r"^```(luma|lma)\n(.*?)^```", text, re.S | re.M):
+        line = text.count("\n", 0, found.start()) + 1
+        EXAMPLES[f"{page.relative_to(REPOSITORY)}:{line}"] = found[1], found[2]
+
+
+@pytest.mark.parametrize(("language", "source"), EXAMPLES.values(), ids=EXAMPLES)
+def test_example(project, language, source):
+    if error := re.search(r"// expect error: (\w+)", source):
+        project.fails(source, error[1])
+    elif expected := re.search(r"// expect: (.*)", source):
+        assert equal(project.run(source).value, json.loads(expected[1]))
+    else:
+        assert project.build(source, f"main.{language}").bytecode.functions
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        assert (path := page.parent / target if target else page).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

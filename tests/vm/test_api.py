@@ -1,0 +1,149 @@
+import asyncio
+import datetime
+import time
+
+import pytest
+
+from luma.compiler import compile_text
+from luma.vm import Hooks, LumaError, Runtime, run, run_async
+
+ENDLESS = "i = 0\nwhile i != 1 { i += 2 }\ni"
+WRITE = "tool save(n: int) -> int { idempotent: true }\n"
+WAIT = 'tool wait(n: int) -> int { side_effects: "none" }\n'
+
+
+def test_inputs_are_copied_converted_and_checked():
+    program = compile_text("input day: string\ninput xs: float[]\n[day, xs]")
+    inputs = {"day": datetime.date(2027, 1, 2), "xs": (1, 2.5)}
+    assert run(program, inputs=inputs).value == ["2027-01-02", [1, 2.5]]
+    for bad in ([float("nan")], [object()], ["1"]):
+        with pytest.raises(LumaError, match=r"INPUT_INVALID.*xs"):
+            run(program, inputs=inputs | {"xs": bad})
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(LumaError, match="did you mean `inputs`"):
+        run(compile_text("1"), input={})
+
+
+def test_changing_a_result_does_not_change_later_runs():
+    program = compile_text("const A = {xs: [1]}\ninput b: int[] = [2]\n[A, b]")
+    first = run(program).value
+    first[0]["xs"].append(9), first[1].append(9)
+    assert run(program).value == [{"xs": [1]}, [2]]
+
+
+def test_an_embedded_run_leaves_nothing_behind(project, gateway):
+    project.env |= gateway.env
+    gateway.script("ok")
+    assert project.run('ask "x" -> string').usage.calls == 1
+    assert [path.name for path in project.root.iterdir()] == ["main.luma"]
+
+
+def test_the_plain_call_works_inside_an_event_loop():
+    async def notebook():
+        return run(compile_text("1 + 1")).value
+
+    assert asyncio.run(notebook()) == 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        ENDLESS,
+        'print("")\n' + ENDLESS,
+        f'pure fn f() -> int {{ {ENDLESS} }}\nprint("")\nf()',
+        f"pure fn f() -> int {{ {ENDLESS} }}\nparallel over _ in range(2) {{ map([1], x => f()) }}",
+    ],
+)
+def test_endless_code_stalls_no_other_run_and_can_be_cancelled(source):
+    async def main():
+        async with Runtime() as runtime:
+            endless = asyncio.create_task(runtime.run_async(compile_text(source)))
+            await asyncio.sleep(0.2)
+            assert (await runtime.run_async(compile_text("2"))).value == 2
+            endless.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await endless
+
+    asyncio.run(main())
+
+
+def test_code_that_was_moved_to_a_thread_gives_its_value_and_its_errors():
+    work = "pure fn f(d: int) -> float { n = 0; for i in range(4000000) { n += i }; n / d }\n"
+    assert run(compile_text(work + "f(2)")).value == 3999999000000
+    assert (
+        run(compile_text(work + 'print("")\ntry { "{f(0)}" } catch e { e.message }')).value
+        == "division by zero"
+    )
+
+
+def test_cancellation_lets_a_write_finish_and_starts_no_other():
+    saved = []
+
+    async def main():
+        started = asyncio.Event()
+
+        async def save(n):
+            started.set()
+            await asyncio.sleep(0.1)
+            saved.append(n)
+            return n
+
+        program = compile_text(
+            WRITE + "parallel over n in range(9) concurrency 1 { tool save({n}) }"
+        )
+        task = asyncio.create_task(run_async(program, tools=[save]))
+        await started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled() and saved == [0]
+
+    asyncio.run(main())
+
+
+def test_a_failure_names_its_element_and_lets_those_under_way_finish():
+    ended = []
+
+    async def wait(n):
+        await asyncio.sleep(0.02 if n == 1 else 0.2)
+        ended.append(n)
+        return n - 1
+
+    source = WAIT + "parallel over n in range(50) concurrency 3 { 1 / tool wait({n}) }"
+    with pytest.raises(LumaError, match="element 1"):
+        run(compile_text(source), tools=[wait])
+    assert sorted(ended) == [0, 1, 2]
+
+
+def test_a_spooled_fan_out_keeps_order_behind_one_slow_element():
+    started = []
+
+    async def wait(n):
+        started.append(n)
+        if n == 0:
+            while len(started) < 10_000:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.1)
+            assert len(started) < 10_100
+        return n
+
+    program = compile_text(WAIT + "parallel over n in range(60000) { tool wait({n}) }")
+    assert run(program, tools=[wait]).value == list(range(60000))
+
+
+def test_an_outage_is_not_hidden_by_a_failure_that_try_would_take():
+    source = """
+        try {
+          parallel over n in range(2) { tool wait({n}); fail {code: n == 0 ? "FAILED" : "PROVIDER_QUOTA", message: ""} }
+        } catch e { [] }
+    """
+    with pytest.raises(LumaError, match="PROVIDER_QUOTA"):
+        run(compile_text(WAIT + source), tools={"wait": lambda n: time.sleep(0.05 + n / 20) or n})
+
+
+def test_an_opcode_hook_sees_each_instruction_with_its_place():
+    seen = []
+    hooks = Hooks(on_op=lambda name, place: seen.append((name, place.line)))
+    run(compile_text("input a: int = 1\nb = a * 2\nb"), hooks=hooks)
+    assert ("MUL_INT", 2) in seen and seen[-1][0] == "RETURN"

@@ -1,0 +1,136 @@
+"""The interpreter and the translator give the same values, errors and places."""
+
+import pytest
+from hypothesis import given
+
+from luma.compiler import compile_text
+from luma.vm import Hooks, LumaError, Runtime
+from luma.vm.linkage import Linkage
+from luma.vm.translator import translate
+from tests.support.programs import programs
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    with Runtime() as shared:
+        yield shared
+
+
+def outcome(runtime, source, interpreted, **options):
+    program = compile_text(source)
+    program.derived(Linkage, lambda: Linkage(program)).runs = 100  # Translate `main` too.
+    hooks = Hooks(on_op=lambda name, place: None) if interpreted else Hooks()
+    try:
+        return repr(runtime.run(program, hooks=hooks, **options).value)
+    except LumaError as error:
+        return error.code, error.message, None if error.code == "TIMEOUT" else error.place
+
+
+def both(runtime, source, **options):
+    fast, slow = (outcome(runtime, source, interpreted, **options) for interpreted in (False, True))
+    assert fast == slow
+    return fast
+
+
+@given(programs())
+def test_generated_programs_agree(runtime, source):
+    both(runtime, source)
+    linkage = Linkage(program := compile_text(source))
+    assert all(translate(linkage, n) for n in range(len(program.bytecode.functions)))
+
+
+@pytest.mark.parametrize(
+    ("source", "message", "column"),
+    [
+        ("n = 0; 1 + (7 / n) * 2", "division by zero", 15),
+        ("n = 9223372036854775807; (n - 1) + (n + 1)", "64-bit", 39),
+        ("xs = [1]; i = 3; xs[0] + xs[i]", "index 3 is out of range", 26),
+        ("x = 1e308; map([x], y => y * 10.0)", "finite", 28),
+    ],
+)
+def test_an_error_is_placed_at_its_instruction(runtime, source, message, column):
+    code, told, place = both(runtime, source)
+    assert (code, place.line, place.column) == ("RUNTIME_ERROR", 1, column) and message in told
+
+
+def test_an_array_that_is_shared_is_never_changed(runtime):
+    source = """
+        pure fn grow(xs: int[]) -> int[] { xs += [9]; xs }
+        const FIXED = [0]
+        a = [1]; kept = [a]; a += [2]; b = grow(a)
+        seen = [[0]]
+        for x in a { a += [x]; seen += [a] }
+        for _ in range(2) { c = FIXED; c += [1] }
+        return [a, b, kept, seen, FIXED]
+    """
+    expected = [[1, 2, 1, 2], [1, 2, 9], [[1]], [[0], [1, 2, 1], [1, 2, 1, 2]], [0]]
+    assert both(runtime, source) == repr(expected)
+
+
+def test_blocks_deeper_than_python_allows_still_run(runtime):
+    depth = 40
+    source = (
+        "n = 0\n" + "for _ in [1] { try { " * depth + "n += 1" + " } catch e { n = -1 } }" * depth
+    )
+    linkage = Linkage(program := compile_text(source + "\nn"))
+    assert translate(linkage, program.bytecode.main) is None
+    assert both(runtime, source + "\nn") == "1"
+
+
+def test_a_long_chain_of_cases_is_translated(runtime):
+    arms = " else ".join(f"if n == {i} {{ {i * 2} }}" for i in range(150))
+    source = f"pure fn f(n: int) -> int {{ {arms} else {{ -1 }} }}\n[f(149), f(150)]"
+    linkage = Linkage(program := compile_text(source))
+    assert all(translate(linkage, n) for n in range(len(program.bytecode.functions)))
+    assert both(runtime, source) == "[298, -1]"
+
+
+def test_no_text_of_the_program_reaches_generated_source():
+    program = compile_text(
+        'schema Zq { zq: string }\npure fn zqf(zq: Zq) -> string { "zq{zq.zq}" }\nzqf({zq: "zq"})'
+    )
+    linkage = Linkage(program)
+    sources = [translate(linkage, n).source for n in range(len(program.bytecode.functions))]
+    assert len(sources) > 1 and not any("zq" in source.lower() for source in sources)
+
+
+DEEP = "pure fn f(n: int) -> int { if n == 1 { 1 } else { 1 + f(n - 1) } }\ninput n: int\nf(n)"
+
+
+@pytest.mark.parametrize(
+    "source", [DEEP, DEEP.replace("pure", "io").replace("{ 1 }", "{ print(0); 1 }")]
+)
+def test_call_depth_from_both_sides(runtime, source):
+    assert both(runtime, source, inputs={"n": 1000}) == "1000"
+    assert both(runtime, source, inputs={"n": 1001})[0] == "LIMIT_EXCEEDED"
+    assert both(runtime, source, inputs={"n": 3000}, limit={"call_depth": 3000}) == "3000"
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "fits"),
+    [
+        ('"ab"', "x += x", 9),
+        ('"ab"', 'x = "{x}{x}"', 9),
+        ("[1]", "x += x", 7),
+        ("[1]", "x = [...x, ...x]", 7),
+    ],
+)
+def test_value_size_from_both_sides(runtime, start, step, fits):
+    source = f"input n: int\nx = {start}\nfor _ in range(n) {{ {step} }}\nlen(x) > 0"
+    limit = {"value_bytes": "1KB"}
+    assert both(runtime, source, inputs={"n": fits}, limit=limit) == "True"
+    assert both(runtime, source, inputs={"n": fits + 1}, limit=limit)[0] == "LIMIT_EXCEEDED"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "i = 0\nwhile i != 1 { try { i += 2 } catch e { i = 0 } }",
+        "pure fn f(n: int) -> int { if n < 2 { n } else { f(n - 1) + f(n - 2) } }\nf(90)",
+        "xs = range(30000)\nmap(xs, a => len(filter(xs, b => b > a)))",
+        "pure fn f(n: int) -> int { if n < 2 { n } else { f(n - 1) + f(n - 2) } }\n"
+        "schema S { n: int @valid(f(value) > 0) }\nschema.validate(S, {n: 90})",
+    ],
+)
+def test_a_time_out_stops_pure_code(runtime, source):
+    assert both(runtime, source, timeout="100ms")[0] == "TIMEOUT"
