@@ -24,6 +24,7 @@ lint: install
 	$(VENV)/bin/lint-imports
 
 bench: install
+	@$(INSTALL) --group bench
 	$(VENV)/bin/python -m bench $(AREAS)
 
 install: $(VENV)/bin/uv
