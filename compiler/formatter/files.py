@@ -95,7 +95,7 @@ class _FilePrinter(Printer):
         return group(keywords, signature, self.block(function.body))
 
     def _contract(self, contract: n.Contract) -> Doc:
-        last = contract.returns or (contract.params or [contract.name])[-1]
+        last = contract.returns or (contract.params[-1] if contract.params else contract.name)
         brace = self.rows.find("{", last.span.end)
         signature = self._signature(contract, last.span.start if contract.returns else brace)
         entries = self._entries(contract.entries, brace, contract.span.end)

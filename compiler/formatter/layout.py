@@ -111,7 +111,7 @@ def render(doc: Doc) -> str:
 
 
 def _fits(candidate: Group, rest: list[_Step], room: int) -> bool:
-    """Whether there is room for the group, and for what follows it up to the next chance to break."""
+    """Whether there is room for the group, and for what follows up to the next chance to break."""
     pending: list[tuple[Doc, bool]] = [(candidate.doc, False)]
     following = reversed(rest)
     while room >= 0:

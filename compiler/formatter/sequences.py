@@ -111,7 +111,8 @@ class Sequences:
             done = span.end
 
         for at, item in enumerate(items):
-            above, inline = self._take(item.span.start), []
+            above = self._take(item.span.start)
+            inline: list[Span] = []
             while above and self._touches(above[-1], (inline or [item.span])[0]):
                 inline.insert(0, above.pop())
             for comment in above:

@@ -1,10 +1,9 @@
 """How strings are written."""
 
 import re
-from os.path import commonprefix
 
 from luma.compiler.formatter.layout import FORCED, SOFT, Doc, Indent
-from luma.compiler.syntax.literals import ESCAPES
+from luma.compiler.syntax.literals import ESCAPES, shared_indent
 
 _ESCAPE_OF = {character: "\\" + letter for letter, character in ESCAPES.items()}
 
@@ -23,9 +22,9 @@ def as_written(literal: str) -> Doc:
     if "\n" not in literal:
         return literal
     first, *lines, last = literal.split("\n")
-    margins = [line.removesuffix(text) for line in lines if (text := line.lstrip(" \t"))]
+    with_text = [line for line in lines if line.strip(" \t")]
     first, last = first.rstrip(" \t"), last.lstrip(" \t")
-    if first not in ('"""', 'r"""') or last != '"""' or not margins:
+    if first not in ('"""', 'r"""') or last != '"""' or not with_text:
         return [FORCED, literal]
-    indent = len(commonprefix(margins))
+    indent = shared_indent(with_text)
     return [FORCED, first, Indent([[SOFT, line[indent:]] for line in lines]), SOFT, last]

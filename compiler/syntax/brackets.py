@@ -5,7 +5,7 @@ The count of each kind says how many are at fault, and the indentation says whic
 
 from collections import Counter
 
-from luma.compiler.syntax.report import Report
+from luma.compiler.syntax.report import MOST_ERRORS, Report
 from luma.compiler.syntax.tokens import CLOSER_OF, OPENER_OF, Token, after, indent_at
 
 
@@ -18,13 +18,19 @@ def balance(tokens: list[Token], report: Report) -> list[Token]:
     lineno = indent = in_strings = 0
 
     # A string that was never closed may have swallowed the missing bracket.
-    explained = any(
-        token.type == "BAD_VALUE" and set(token.value.span.text) & {*CLOSER_OF, *OPENER_OF}
+    excused = sum(
+        token.value.span.text.count(bracket)
         for token in tokens
+        if token.type == "BAD_VALUE"
+        for bracket in "()[]{}"
     )
 
+    excused = min(excused, MOST_ERRORS)
+
     def error(token: Token, message: str, help: str) -> None:
-        if not explained:
+        nonlocal excused
+        excused -= 1
+        if excused < 0:
             report.error(token.index, token.end, message, help)
 
     def close_innermost() -> None:

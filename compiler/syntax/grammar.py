@@ -249,7 +249,7 @@ _STATEMENTS: dict[str, Builder | None] = {
 _SCHEMAS: dict[str, Builder | None] = {
     "declaration : 'schema' NAME type_params bases annotations schema_body": n.Schema,
     "declaration : 'schema' NAME type_params '=' type annotations": (
-        lambda s, *parts: n.SchemaAlias(s, *parts, tag=None)
+        lambda s, name, params, type, notes: n.SchemaAlias(s, name, params, type, notes, None)
     ),
     "declaration : 'schema' NAME type_params '=' type 'tagged' 'by' key annotations": (
         lambda s, name, params, type, tag, notes: n.SchemaAlias(s, name, params, type, notes, tag)
@@ -264,7 +264,9 @@ _SCHEMAS: dict[str, Builder | None] = {
     "annotation : '@' NAME '(' arguments ')'": n.Annotation,
     "schema_body : '{' members '}'": n.Members,
     **_bracketed("members", "member", "separator"),
-    "member : key ':' type annotations": lambda s, *parts: n.Field(s, *parts, default=None),
+    "member : key ':' type annotations": lambda s, key, type, notes: n.Field(
+        s, key, type, notes, None
+    ),
     "member : key ':' type annotations '=' expr annotations": _field,
     "member : 'where' expr annotations": n.Where,
     "member : when": None,

@@ -41,6 +41,7 @@ class _Rule(Struct):
 
 
 _FN = r"^(?:pure |io )?(?:fn|def|function|tool|query|command) (?P<f>N) "
+_RESERVED = "|".join(sorted(RESERVED))
 _IMMUTABLE = "values never change, so "
 _DECLARATION = "schema|model|agent|run_policy|mcp|datasource|input|context|import|test|fn|pure|io"
 
@@ -332,7 +333,8 @@ _TYPES = [
 
 _EXPRESSIONS = [
     _Rule(
-        rf"^(?P<at>{'|'.join(sorted(RESERVED))}) » (?:[-+]?=|\.)|(?:for|over|catch|fn|[(,]) » (?:{'|'.join(sorted(RESERVED))}) (?:in|:|\{{)",
+        rf"^(?P<at>{_RESERVED}) » (?:[-+]?=|\.)"
+        rf"|(?:for|over|catch|fn|[(,]) » (?:{_RESERVED}) (?:in|:|\{{)",
         "`{at}` is a reserved word",
         "choose another name; any word can still name a field",
     ),
@@ -367,7 +369,7 @@ _EXPRESSIONS = [
     _Rule(
         r"N \((?: .* ,)? (?P<at>(?P<k>N) » [=:])",
         "arguments have no names",
-        "pass them in order; options, and a tool's or query's arguments, are one object: `{{{k}: …}}`",
+        "pass them in order; a tool or a query takes one object, `{{{k}: …}}`",
         ")",
     ),
     _Rule(r"» \*\*", "Luma has no `**`", "write `math.pow(x, y)`", "*"),

@@ -97,18 +97,23 @@ def long_string_lines(text: str, pieces: list[Range]) -> list[list[Range]]:
     drop_first = len(first) > 1 and is_blank(first[0])
     if len(last) > 1 and is_blank(last[-1]):
         last.pop()
-    margins = [
-        text[start:end].removesuffix(text[start:end].lstrip(" \t"))
+    counted = [
+        text[start:end]
         for piece in lines
         for start, end in piece[1:]
         if not is_blank((start, end)) or (piece is not last and end == piece[-1][1])
     ]
-    indent = len(commonprefix(margins))
+    indent = shared_indent(counted)
     for piece in lines:
         piece[1:] = [(min(start + indent, end), end) for start, end in piece[1:]]
     if drop_first:
         del first[0]
     return lines
+
+
+def shared_indent(lines: list[str]) -> int:
+    margins = [line.removesuffix(line.lstrip(" \t")) for line in lines]
+    return len(commonprefix(margins))  # noqa: RUF071
 
 
 def _lines(text: str, start: int, end: int) -> Iterator[Range]:

@@ -44,7 +44,10 @@ _DESCRIPTIONS = {
     "TYPES": "`<`",
     "END_TYPES": "`>`",
 }
-_WORTH_EXPECTING = "NAME MOCKED STRING NUMBER : = -> => in from by over fn catch case default ( { .. , ) ] END_TYPES BREAK } TAIL"
+_WORTH_EXPECTING = (
+    "NAME MOCKED STRING NUMBER : = -> => in from by over fn catch case default"
+    " ( { .. , ) ] END_TYPES BREAK } TAIL"
+)
 
 
 class Recovery:
@@ -63,6 +66,8 @@ class Recovery:
             raise self.report.too_many(offset)
         if len(states) > _DEEPEST_STACK * (self.report.limits.nesting + 1):
             raise self.report.past_limit("nesting", "the depth of this expression", offset)
+        if self._end_line_before(states, stuck):
+            return len(states), stuck
         height = self._height_of_list(states, firsts, stuck)
         start = firsts[height] if height < len(states) else stuck
         lesson = self._explain(states, start, stuck)
@@ -70,6 +75,19 @@ class Recovery:
             return len(states), stuck
         self._replace(states[:height], start, stuck)
         return height, start
+
+    def _end_line_before(self, states: list[int], stuck: int) -> bool:
+        """Spare a whole item the blame for a stray `else` or `@` on the line below it."""
+        token, previous = self.tokens[stuck], self.tokens[stuck - 1]
+        stray = (
+            token.lineno != previous.lineno
+            and previous.type != "BREAK"
+            and self._accepts(states, ["BREAK"])
+            and not self._accepts(states, ["BREAK", token.type])
+        )
+        if stray:
+            self.tokens.insert(stuck, after(previous, "BREAK"))
+        return stray
 
     def _height_of_list(self, states: list[int], firsts: list[int], stuck: int) -> int:
         """How much of the stack lies below the innermost item that `BROKEN` can replace."""

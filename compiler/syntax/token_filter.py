@@ -24,7 +24,8 @@ CONFIGS = _set("model agent run_policy mcp datasource")
 CONTRACTS = _set("tool query command")
 DECLARING = CONFIGS | _set("schema input context const fn")
 OPERATOR_WORDS = _set("in is as")
-INFIX = OPERATOR_WORDS | _set("where concurrency extends tagged from")
+AFTER_VALUE = OPERATOR_WORDS | _set("where concurrency")
+INFIX = AFTER_VALUE | _set("extends tagged from")
 SCHEMA_WORDS = _set("where when require forbid default")
 KEYWORDS = (
     RESERVED
@@ -39,7 +40,7 @@ _ENDS_OPERAND = _set("NAME NUMBER STRING TAIL CONSTANT BAD_VALUE ) ] } [] NULLAB
 _ENDS_LINE = _ENDS_OPERAND | _set("return break continue MOCKED . ?. ++ --")
 _CONTINUES_LINE = _set(". ?. -> @ ? : && || ?? | else catch")
 _STARTS_OPERAND = _set("NAME NUMBER STRING HEAD BAD_VALUE")
-_STARTS_VALUE = _STARTS_OPERAND | _set("( [ { ! -")
+_BEFORE_FIELD = _set(". ?. @ require forbid default by")
 _BEFORE_BODY = _ENDS_OPERAND | _set("else try parallel flat default")
 _IN_TYPE = _set("NAME NUMBER STRING [ ] ( ) , | ? .. - < > >=")
 _BODY_AFTER = {
@@ -55,6 +56,12 @@ class _Bracket(Struct):
 
     holds: str
     next_body: str = "statements"
+
+
+def _starts_value(token: Token) -> bool:
+    if token.type == "NAME":
+        return token.value not in OPERATOR_WORDS
+    return token.type in _STARTS_OPERAND or token.type in ("(", "[", "{", "!", "-")
 
 
 class _Filter:
@@ -102,7 +109,7 @@ class _Filter:
             return True
         if token.value == "where" and holds != "members":
             apart = following.lineno == token.lineno and following.index > token.end
-            return not (apart and following.type in _STARTS_VALUE)
+            return not (apart and _starts_value(following))
         return token.value not in ("else", "catch")
 
     def _starts_item(self) -> bool:
@@ -115,7 +122,7 @@ class _Filter:
     def _keyword(self, at: int) -> None:
         token = self.tokens[at]
         word, previous = token.value, self.out[-1].type
-        if previous in (".", "?.", "@") or not self._is_keyword(at, word, previous):
+        if previous in _BEFORE_FIELD or not self._is_keyword(at, word, previous):
             return
         token.type = word
         if word in CONSTANTS:
@@ -144,21 +151,24 @@ class _Filter:
             return True
         if holds == "members" and word in SCHEMA_WORDS:
             return starts or previous == "else"
-        names_next = ahead == "NAME" and (following.value not in INFIX or third.type == ":")
+        names_next = ahead == "NAME" and (
+            following.value not in AFTER_VALUE or third.type in (":", "=")
+        )
         if word in CONTRACTS:
-            called = ahead == "NAME" and third.type == "(" and following.value not in INFIX
-            return previous == "mock" or called or names_next
+            return previous == "mock" or names_next
+        # A declaration under an unfinished line is still one.
+        declares = starts or token.lineno != self.out[-1].lineno
         if word in DECLARING:
-            return (starts and names_next) or previous in ("pure", "io")
+            return (declares and names_next) or previous in ("pure", "io")
         match word:
             case "pure" | "io":
-                return starts and ahead == "NAME" and following.value == "fn"
+                return declares and ahead == "NAME" and following.value == "fn"
             case "import":
                 return starts and (names_next or ahead in ("STRING", "HEAD", "{", "*"))
             case "test":
                 return starts and ahead in ("STRING", "HEAD")
             case "assert":
-                return starts and ahead in _STARTS_VALUE
+                return starts and ahead != "BREAK" and _starts_value(following)
             case "mock":
                 return starts and names_next
             case "enum":
@@ -179,7 +189,7 @@ class _Filter:
         if previous not in _ENDS_OPERAND and (
             following.lineno != token.lineno
             or (following.type == "NAME" and following.value in INFIX)
-            or previous in (".", "?.", "@")
+            or previous in _BEFORE_FIELD
         ):
             return
         from luma.compiler.syntax.foreign import meant_by
