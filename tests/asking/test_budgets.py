@@ -20,13 +20,13 @@ def slowly(request):
     ("keys", "options"),
     [
         ("call_budget: 30", {}),
-        ("token_budget: 3650", {}),
-        ("cost_budget: 0.00365", {}),
-        ("", {"max_cost": 0.00365}),
+        ("token_budget: 3100", {}),
+        ("cost_budget: 0.0031", {}),
+        ("", {"max_cost": 0.0031}),
     ],
 )
 def test_fan_out_and_reruns_stop_at_the_ceiling(desk, gateway, keys, options):
-    gateway.respond = slowly
+    gateway.respond = lambda request: Answer(slowly(request), usage=(80, 20))
     source = agent(f"model: A, max_tokens: 20\n{keys}", "string") + ROWS
     desk.fails(source, "BUDGET_EXCEEDED", run_key="k", **options)
     assert len(gateway.requests) == 30 and gateway.peak > 1

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from luma.vm import LumaError
 from tests.support.asking import BAD, agent
 from tests.support.gateway import KEY, Answer, calls, failure
 
@@ -50,6 +51,7 @@ LEAKS = {
     "in a refusal": ('ask "Check {account}" -> N', Answer(f"Not {IBAN}", outcome="refused")),
     "in a provider's error": ('ask "Check {account}" -> N', failure(400, f"bad: {IBAN}")),
     "from the role": (agent('role: "Serve {owner}"') + 'D().go("x")', {"n": IBAN}),
+    "from an override": (agent() + 'D({role: account.iban}).go("x")', {"n": IBAN}),
     "from memory": (
         """agent M { memory: "call"
           fn go(a: Account) -> N { ask "{a.iban}" -> json; ask "And?" -> N } }
@@ -63,7 +65,7 @@ LEAKS = {
 def test_a_sensitive_value_is_in_no_event_or_error(desk, gateway, source, reply):
     gateway.script(reply)
     account, events = {"iban": IBAN, "bank": "x"}, []
-    with pytest.raises(Exception, match="VALIDATION_FAILED|MODEL_REFUSED|PROVIDER_REQUEST") as end:
+    with pytest.raises(LumaError) as end:
         desk.run(
             ACCOUNT
             + "input text: string\ninput account: Account\ncontext owner: Account\n"

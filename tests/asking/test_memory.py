@@ -53,7 +53,10 @@ def test_rows_of_one_call_do_not_see_each_other(desk):
         agent T { memory: "call"
           fn go() -> string[] {
             ask "a" -> string
-            rows = parallel over i in range(3) concurrency 1 { ask "{i}" -> string; ask "." -> string }
+            rows = parallel over i in range(3) concurrency 1 {
+              ask "{i}" -> string
+              ask "." -> string
+            }
             rows + [ask "z" -> string]
           } }
         T().go()
@@ -82,6 +85,7 @@ def test_persistent_memory_is_by_key_and_limited(desk):
 def test_a_null_key_shares_nothing(desk):
     options = {"inputs": {"text": "x"}, "context": {"user": None}}
     desk.fails(CHAT + "D().go(text)", "CONFIG_INVALID", "memory_key", **options)
+    assert desk.run(CHAT + "user == null ? text : D().go(text)", **options).value == "x"
 
 
 @pytest.mark.parametrize("asks", [2, 5])
@@ -90,7 +94,7 @@ def test_a_rerun_neither_buys_nor_remembers_twice(desk, gateway, asks):
     source = CHAT + f'd = D()\nfor i in range({asks}) {{ d.go("{{i}}") }}\n'
     desk.fails(source + "fail text", "FAILED", **options)
     seen = desk.run(source + "d.go(text)", **options).value
-    assert seen.split() == [*map(str, range(asks))][-3:] + ["z"]
+    assert seen.split() == [*map(str, range(asks)), "z"][-4:]
     assert len(gateway.requests) == asks + 1
 
 

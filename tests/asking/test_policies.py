@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from luma.vm import LumaError
 from tests.support.asking import BAD, agent
 from tests.support.gateway import calls, failure
 
@@ -101,7 +102,9 @@ def test_a_vote_by_one_field(desk):
     declared = 'run_policy P { strategy: "vote", models: [A, B, C], by: "n" }\n'
     source = "schema W { n: int, why: string }\n" + declared + agent("run_policy: P", "W")
     assert desk.run(source + 'D().go("x")').value == {"n": 2, "why": "B"}
-    desk.fails(source.replace('by: "n"', 'by: "m"') + 'D().go("x")', "CONFIG_INVALID", "`m`")
+    other = source.replace("run_policy: P", "").replace('by: "n"', 'by: "m"')
+    with pytest.raises(LumaError, match="`m`"):
+        desk.run(other + 'D({run_policy: P}).go("x")')
     assert len(desk.asked) == 3
 
 

@@ -1,7 +1,7 @@
 """An agent's instances, and what those with the same settings share."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
@@ -46,10 +46,15 @@ class Profile:
     """An agent's settings in one run. Its model is looked up only if it can ask."""
 
     def __init__(
-        self, asker: "Asker", declaration: Declaration | None, settings: AgentSettings
+        self, asker: "Asker", declaration: Declaration | None, overrides: dict[str, Any]
     ) -> None:
         self.asker, self.run = asker, asker.run
-        self.declaration = declaration
+        self.declaration, self.overridden = declaration, overrides.keys()
+        if overrides.get("model") or overrides.get("run_policy"):
+            overrides = {"model": None, "run_policy": None} | overrides
+        settings = AgentSettings()
+        if declaration:
+            settings = self.run.settings(declaration, AgentSettings, overrides)
         self.settings: AgentSettings = settings
         self.name = declaration.name if declaration else ""
         self._forms: dict[int, Form] = {}

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from luma.core.settings import AgentSettings
+from luma.core.errors import LumaError
 from luma.core.values import Media, encode_sorted
 from luma.vm.asking.agents import Agent, Profile
 from luma.vm.asking.models import Models
@@ -33,18 +33,21 @@ class Asker:
         self.run, self.models = run, Models(run)
         self.streams = count(1)
         self._survey = run.program.derived(Survey, lambda: Survey(run.program))
-        self._declared: dict[str, Profile] = {}
-        self._overridden: dict[tuple[str, bytes], Profile] = {}
+        self._profiles: dict[tuple[str, bytes], Profile] = {}
 
     async def prepare(self) -> None:
         """Set up every `ask` that is known before the run, so that a mistake costs nothing."""
         survey = self._survey
-        for site in survey.bare_asks:
-            self._nobody.profile.form(site)
+        waiting = [(self._nobody, survey.bare_asks)]
         for declaration, overrides in survey.instances:
-            profile = self.make(declaration, overrides).profile
-            for site in survey.asks[declaration.name]:
-                profile.form(site)
+            waiting.append((self.make(declaration, overrides), survey.asks[declaration.name]))
+        for agent, asks in waiting:
+            for site, place in asks:
+                try:
+                    agent.profile.form(site)
+                except LumaError as error:
+                    error.place = error.place or place
+                    raise
 
     async def ask(self, fiber: Fiber, site: Ask, prompt: str | Media, rule: Rule | None) -> Any:
         agent: Agent = fiber.agent or self._nobody
@@ -63,20 +66,11 @@ class Asker:
         return value
 
     def make(self, declaration: Declaration, overrides: dict[str, Any] | None) -> Agent:
-        name = declaration.name
-        if not overrides:
-            if (profile := self._declared.get(name)) is None:
-                settings = self.run.settings(declaration, AgentSettings)
-                profile = self._declared[name] = Profile(self, declaration, settings)
-            return Agent(profile)
-        key = name, encode_sorted(overrides)
-        if (profile := self._overridden.get(key)) is None:
-            if overrides.get("model") or overrides.get("run_policy"):
-                overrides = {"model": None, "run_policy": None} | overrides
-            if len(self._overridden) >= _PROFILES_KEPT:
-                self._overridden.clear()
-            settings = self.run.settings(declaration, AgentSettings, overrides)
-            profile = self._overridden[key] = Profile(self, declaration, settings)
+        key = declaration.name, encode_sorted(overrides) if overrides else b""
+        if (profile := self._profiles.get(key)) is None:
+            if len(self._profiles) >= _PROFILES_KEPT:
+                self._profiles.clear()
+            profile = self._profiles[key] = Profile(self, declaration, overrides or {})
         return Agent(profile)
 
     async def invoke(
@@ -117,4 +111,4 @@ class Asker:
     @cached_property
     def _nobody(self) -> Agent:
         """Who asks outside any agent."""
-        return Agent(Profile(self, None, AgentSettings()))
+        return Agent(Profile(self, None, {}))

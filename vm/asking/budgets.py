@@ -5,9 +5,11 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
+from luma.core.values import MAX_INT
 from luma.providers.messages import Usage
 from luma.vm.asking.conversation import Conversation, Shortened
 from luma.vm.asking.form import TOKEN_CAP
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _LOWEST_CAP = 32
 _ROUNDING = 1e-12
+_AHEAD = 1.01
 
 
 class Reservation(Struct, frozen=True, gc=False):
@@ -30,17 +33,36 @@ class Reservation(Struct, frozen=True, gc=False):
 
 
 class Ledger:
-    """One count: what unfinished runs spent, what this one has, and what is reserved."""
+    """One count: what unfinished runs spent, what this one has, and what is reserved.
 
-    def __init__(self, name: str, spending: Spending) -> None:
-        self.name, self.note, self.carried = name, spending.note, spending.carried(name)
-        self.calls, self.tokens, self.cost = (
-            self.carried.calls,
-            self.carried.tokens,
-            self.carried.cost,
-        )
+    No request leaves before the journal has a count that includes it. While requests are in flight,
+    the journal's count is kept a little ahead, so that most need not wait for a commit.
+    """
+
+    def __init__(self, name: str, spending: Spending | None) -> None:
+        self._name, self._spending = name, spending
+        self.carried = self._noted = spending.carried(name) if spending else Spent()
+        self.saved = self.carried if spending else Spent(MAX_INT, MAX_INT, inf)
+        self.calls, self.tokens, self.cost = astuple(self.carried)
         self.in_flight = 0
         self.waiting: list[asyncio.Future[None]] = []
+
+    async def save(self) -> None:
+        if self._spending is None:
+            return
+        noted = self._noted
+        if self.calls > noted.calls or self.tokens > noted.tokens or self.cost > noted.cost:
+            ahead = int(self.calls * _AHEAD), int(self.tokens * _AHEAD), self.cost * _AHEAD
+            noted = self._noted = Spent(*ahead)
+            self._spending.note(self._name, noted)
+        await asyncio.sleep(0)
+        if self._noted is noted:
+            self.saved = noted
+
+    def save_exactly(self) -> None:
+        if self._spending:
+            self.saved = self._noted = Spent(self.calls, self.tokens, self.cost)
+            self._spending.note(self._name, self._noted)
 
 
 class Ceiling(Struct, frozen=True):
@@ -81,27 +103,53 @@ class Budget:
         counts_tokens = self.counts_cost or any(ceiling.tokens < inf for ceiling in ceilings)
         self.cap = TOKEN_CAP if counts_tokens else None
         """The `max_tokens` of a request whose agent sets none."""
-        self._line = asyncio.Lock()
+        self._ledgers = [ceiling.ledger for ceiling in ceilings]
+        self._line, self._queued = asyncio.Lock(), 0
 
     def reserve(self, model: "Model", request: "Request") -> Reservation | None:
-        """Room for the request, if there is some now and nobody is waiting for it."""
+        """Room for the request, if that takes no waiting of any kind."""
         wanted = self._needs(model, request, request.site.max_tokens or 0)
-        return None if self._line.locked() or self._in_the_way(wanted) else self._take(wanted)
+        if self._queued or self._in_the_way(wanted):
+            return None
+        for ledger in self._ledgers:
+            saved = ledger.saved
+            if (
+                ledger.calls >= saved.calls
+                or ledger.tokens + wanted.tokens > saved.tokens
+                or ledger.cost + wanted.cost > saved.cost
+            ):
+                return None
+        return self._take(wanted)
 
     async def wait(self, conversation: Conversation, request: "Request") -> Reservation:
+        model = conversation.model
+        wanted = self._needs(model, request, request.site.max_tokens or 0)
+        if self._queued or self._in_the_way(wanted):
+            wanted = await self._queue(conversation, request)
+        self._take(wanted)
+        try:
+            for ledger in self._ledgers:
+                await ledger.save()
+        except BaseException:
+            self.settle(model, wanted, Usage(cost=0.0))
+            raise
+        return wanted
+
+    async def _queue(self, conversation: Conversation, request: "Request") -> Reservation:
         """Wait, in turn, for room. It fails only when no request in flight can give some back."""
         model, cap = conversation.model, request.site.max_tokens or 0
-        async with self._line:
-            while ceiling := self._in_the_way(wanted := self._needs(model, request, cap)):
-                if not ceiling.ledger.in_flight:
-                    refusal = ceiling.refusal(wanted)
-                    if conversation.question.agent.settings.max_tokens is None:
-                        self._shorten(conversation, request, refusal)
-                    raise refusal
-                settled = asyncio.get_running_loop().create_future()
-                ceiling.ledger.waiting.append(settled)
-                await settled
-            return self._take(wanted)
+        self._queued += 1
+        try:
+            async with self._line:
+                while ceiling := self._in_the_way(wanted := self._needs(model, request, cap)):
+                    if not ceiling.ledger.in_flight:
+                        raise self._way_out(conversation, request, ceiling.refusal(wanted))
+                    settled = asyncio.get_running_loop().create_future()
+                    ceiling.ledger.waiting.append(settled)
+                    await settled
+                return wanted
+        finally:
+            self._queued -= 1
 
     def settle(self, model: "Model", held: Reservation, usage: Usage | None) -> None:
         """Put what was used in the place of what was held. Unknown usage costs all of that."""
@@ -111,15 +159,16 @@ class Budget:
             cost = 0.0 if usage.cost is None else usage.cost - held.cost
             if self.cap and usage.input_tokens > held.input_tokens + model.surplus:
                 model.surplus = usage.input_tokens - held.input_tokens
-        for ceiling in self.ceilings:
-            ledger = ceiling.ledger
+        for ledger in self._ledgers:
             ledger.in_flight -= 1
             ledger.tokens += tokens
             ledger.cost += cost
-            ledger.note(ledger.name, Spent(ledger.calls, ledger.tokens, ledger.cost))
             while ledger.waiting:
                 if not (waiter := ledger.waiting.pop()).done():
                     waiter.set_result(None)
+        for ledger in self._ledgers:
+            if not ledger.in_flight:
+                ledger.save_exactly()
 
     def _needs(self, model: "Model", request: "Request", cap: int) -> Reservation:
         bound = request.input_bound
@@ -138,21 +187,20 @@ class Budget:
         return None
 
     def _take(self, wanted: Reservation) -> Reservation:
-        for ceiling in self.ceilings:
-            ledger = ceiling.ledger
+        for ledger in self._ledgers:
             ledger.in_flight += 1
             ledger.calls += 1
             ledger.tokens += wanted.tokens
             ledger.cost += wanted.cost
-            ledger.note(ledger.name, Spent(ledger.calls, ledger.tokens, ledger.cost))
         return wanted
 
-    def _shorten(self, conversation: Conversation, request: "Request", refusal: LumaError) -> None:
-        """Offer the highest `max_tokens` that fits. Halving keeps the kinds of request few."""
-        cap = conversation.shortened.cap if conversation.shortened else self.cap or 0
-        while (cap := cap // 2) >= _LOWEST_CAP:
-            if not self._in_the_way(self._needs(conversation.model, request, cap)):
-                raise Shortened(cap, refusal)
+    def _way_out(self, talk: Conversation, request: "Request", refusal: LumaError) -> Exception:
+        """The highest `max_tokens` that fits, if any. Halving keeps the kinds of request few."""
+        cap = talk.shortened.cap if talk.shortened else self.cap or 0
+        while talk.question.agent.settings.max_tokens is None and (cap := cap // 2) >= _LOWEST_CAP:
+            if not self._in_the_way(self._needs(talk.model, request, cap)):
+                return Shortened(cap, refusal)
+        return refusal
 
 
 class Budgets:
@@ -173,20 +221,20 @@ class Budgets:
         if (most := self._run.options.max_cost) is not None:
             ceilings.append(Ceiling(self._ledger("run"), "the run", "--max-cost", most))
         for ceiling in ceilings:
-            if ceiling.cost < inf and self._run.options.test is None:
+            if ceiling.cost < inf:
                 for model in profile.solver.models:
                     model.require_price(f"the {ceiling.cost_key} of {ceiling.owner}")
         return Budget(ceilings)
 
     def _ledger(self, name: str) -> Ledger:
         if name not in self._ledgers:
-            self._ledgers[name] = Ledger(name, self._run.spending)
+            self._ledgers[name] = Ledger(name, self._run.spending if self._run.journal else None)
         return self._ledgers[name]
 
 
 def for_one_ask(outer: Budget | None, owner: str, dollars: float) -> Budget:
     """`outer` with a ceiling that only one `ask` counts against, and that only that `ask` fails."""
-    own = Ceiling(Ledger(owner, Spending()), owner, "`max_cost`", dollars, code=Code.POLICY_FAILED)
+    own = Ceiling(Ledger(owner, None), owner, "`max_cost`", dollars, code=Code.POLICY_FAILED)
     return Budget([own, *(outer.ceilings if outer else ())])
 
 

@@ -1,5 +1,6 @@
 """All that is the same each time that one agent reaches one `ask`."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 TOKEN_CAP = 4096
 """`max_tokens` under a budget, where the agent has none."""
 WITHHELD = "[withheld: it may hold a @sensitive value]"
+_TOLD = frozenset({"role", "examples"})
 
 
 class Answer(Struct, gc=False):
@@ -73,6 +75,12 @@ class Form:
             opening = self._openings[model, cap] = Opening(site, examples)
         return opening
 
+    @cached_property
+    def portable_openings(self) -> list[Opening]:
+        """In the order of their names, since prices, which may order a policy, can change."""
+        models = sorted(self.solver.models, key=lambda model: model.name)
+        return [self.opening(model.portable, None) for model in models]
+
     def _written(self, site: "Site", value: Any) -> Assistant:
         """An example, as the model should write it. It may be meant for another method's type."""
         if site.plain or (verdict := self.validator.examine(value)).errors:
@@ -86,7 +94,7 @@ class Form:
         return problem
 
     def _may_be_told_sensitive(self) -> bool:
-        """Through its prompt, its memory, its role or its tools."""
+        """Through its prompt, its memory, its settings or its tools."""
         profile, program = self.profile, self.run.program
         types: list[t.Type] = []
         if profile.settings.memory != "none":
@@ -94,8 +102,10 @@ class Form:
             if any(site.sensitive for site in sites):
                 return True
             types += [site.type for site in sites]
-        if profile.declaration and profile.settings.role != profile.declaration.fixed.get("role"):
+        if profile.declaration and not _TOLD.isdisjoint(profile.declaration.computed):
             types.append(t.ObjectType(program.bytecode.contexts))
+        if not _TOLD.isdisjoint(profile.overridden):
+            types += self.run.schemas.values()
         for name in profile.settings.tools:
             if tool := program.declaration("tool", name):
                 types += tool.parameters, tool.result or t.NULL

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec.structs import replace
 
 from luma.core.codes import Code
-from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
 from luma.core.settings import ModelSettings
 from luma.core.values import encode
 from luma.providers.messages import Usage
 from luma.vm.asking.conversation import Attempt, Conversation
+from luma.vm.bytecode import Declaration
 
 if TYPE_CHECKING:
     from luma.providers.client import Client, Site
@@ -70,28 +70,32 @@ class Model:
 
     signature = b""
 
-    def __init__(self, run: "Run", name: str, settings: ModelSettings, place: Place | None) -> None:
+    def __init__(
+        self, run: "Run", settings: ModelSettings, declaration: Declaration | None
+    ) -> None:
         from luma.providers.client import Client
         from luma.providers.transport import Transport
 
-        self.name, self.place, self.models = name, place, [self]
-        self.surely_asked = self.models
-        if settings.provider == "local" and settings.model and settings.model.endswith(".gguf"):
-            settings = replace(settings, model=str(run.root / Path(settings.model).expanduser()))
+        self._run, self._declaration = run, declaration
+        self.name = name = declaration.name if declaration else DEFAULT
+        self.place = declaration.place if declaration else None
+        self.models = self.surely_asked = [self]
         transport = run.runtime.shared("transport", Transport)
-        try:
-            self.endpoint = run.runtime.shared(
-                (Endpoint, name, encode(settings)),
-                lambda: Endpoint(Client(name, settings, transport)),
-            )
-            if not run.offline:
-                self.endpoint.client.check()
-        except LumaError as error:
-            error.place = error.place or place
-            raise
+        self.endpoint = run.runtime.shared(
+            (Endpoint, name, encode(settings)), lambda: Endpoint(Client(name, settings, transport))
+        )
         self.client = self.endpoint.client
+        self._in_earnest = run.options.plan or not run.offline
+        """A test or a replay works whatever the model lacks; a plan should tell."""
         self.surplus = 0
         """The most by which its server has counted an input as longer than its bound."""
+
+    @cached_property
+    def portable(self) -> "Model":
+        """As a recording knows it: without its address, or anything from the environment."""
+        fixed = self._declaration.fixed if self._declaration else {}
+        literal = {key: fixed[key] for key in ("provider", "model", "extra_body") if key in fixed}
+        return Model(self._run, ModelSettings(**literal), self._declaration)
 
     @cached_property
     def price(self) -> float | None:
@@ -99,7 +103,7 @@ class Model:
         return self.client.cost(Usage(1000, 250))
 
     def require_price(self, purpose: str) -> None:
-        if self.price is None:
+        if self._in_earnest and self.price is None:
             declared = "add" if self.place else f"declare `model {DEFAULT} {{ … }}` with"
             raise LumaError(
                 Code.CONFIG_INVALID,
@@ -110,7 +114,9 @@ class Model:
 
     def check(self, form: "Form") -> None:
         try:
-            if form.run.options.test is None:
+            if not self._run.offline:
+                self.client.check()
+            if self._in_earnest:
                 form.opening(self, form.cap).site.check()
         except LumaError as error:
             error.place = self.place
@@ -134,7 +140,7 @@ class Models:
         run = self._run
         if declaration := run.program.declaration("model", name):
             settings = run.settings(declaration, ModelSettings)
-            self._named[name] = Model(run, name, settings, declaration.place)
+            self._named[name] = self._model(settings, declaration)
         elif name not in within and (declaration := run.program.declaration("run_policy", name)):
             from luma.vm.asking.policies import policy_for
 
@@ -150,7 +156,13 @@ class Models:
         program = self._run.program
         if program.declaration("model", DEFAULT) or program.declaration("run_policy", DEFAULT):
             return self.named(DEFAULT)
-        return Model(self._run, DEFAULT, self._from_environment(), None)
+        return self._model(self._from_environment(), None)
+
+    def _model(self, settings: ModelSettings, declaration: Declaration | None) -> Model:
+        if settings.provider == "local" and settings.model and settings.model.endswith(".gguf"):
+            path = self._run.root / Path(settings.model).expanduser()
+            settings = replace(settings, model=str(path))
+        return Model(self._run, settings, declaration)
 
     def _from_environment(self) -> ModelSettings:
         run, environment = self._run, self._run.environment

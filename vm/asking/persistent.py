@@ -76,6 +76,9 @@ class _Turn(Question):
         self.stamp = max(time_ns(), self._seen + 1)
         self.journal = form.run.journal.file.path.stem if form.run.journal else ""
 
+    def portable(self) -> bytes:
+        return self.identity(self.messages[-1:], portable=True)
+
     def store(self, result: Any) -> Any:
         return super().store(result) | {"seen": self._seen, "stamp": self.stamp}
 
@@ -95,16 +98,16 @@ class PersistentMemory(Memory):
 
     def __init__(self, profile: Profile) -> None:
         super().__init__()
-        if profile.settings.memory_key is None:
-            raise profile.misconfigured(
-                '"persistent" memory needs a `memory_key` that is not null',
-                "set it from `context`, such as a user's id",
-            )
         self._run = profile.run
         self._key = digest(self._run.name, profile.name, profile.settings.memory_key)
         self._one_at_a_time = asyncio.Lock()
 
     async def during(self, fiber: Fiber, outer: Agent | None, call: Call) -> Any:
+        if fiber.agent.settings.memory_key is None:
+            raise fiber.agent.profile.misconfigured(
+                '"persistent" memory needs a `memory_key` that is not null',
+                "set it from `context`, such as a user's id",
+            )
         held = outer and isinstance(outer.memory, PersistentMemory) and outer.memory._key
         if self._run.offline or held == self._key:
             return await call()

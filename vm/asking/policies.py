@@ -251,7 +251,7 @@ class Escalate(Policy):
 
     def set_up(self, find: Callable[[str], Solver]) -> None:
         models = [model for member in self.members for model in member.models]
-        if self.settings.max_cost is not None and self.run.options.test is None:
+        if self.settings.max_cost is not None:
             for model in models:
                 model.require_price(f"the `max_cost` of run policy {self.name}")
         if all(model.price is not None for model in models):

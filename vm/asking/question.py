@@ -54,10 +54,15 @@ class Question(Effect):
         self.label = str(next(form.profile.asker.streams)) if agent.settings.stream else ""
         """What the pieces of a streamed reply are known by."""
 
-    def identity(self, messages: list[Message]) -> bytes:
+    def identity(self, messages: list[Message], portable: bool = False) -> bytes:
         """The first request to each model, and the policy that joins them."""
-        requests = [each.site.request(each.examples + messages) for each in self.form.openings]
-        return b"\0".join([self.form.solver.signature, *(each.identity for each in requests)])
+        form = self.form
+        openings = form.portable_openings if portable else form.openings
+        requests = [each.site.request(each.examples + messages) for each in openings]
+        return b"\0".join([form.solver.signature, *(each.identity for each in requests)])
+
+    def portable(self) -> bytes:
+        return self.identity(self.messages, portable=True)
 
     # Getting an answer.
 

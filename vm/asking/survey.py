@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from luma.core.diagnostics import Place
 from luma.core.effects import Purity
 from luma.core.settings import AgentSettings
 from luma.vm.bytecode import Ask, Declaration, Instruction
@@ -18,6 +19,7 @@ class Survey:
     """Who can reach which `ask`, and the instances whose overrides are constants."""
 
     def __init__(self, program: Program) -> None:
+        self._program = program
         self._bytecode = bytecode = program.bytecode
         self.bare_asks = self._asks_from({bytecode.main})
         self.asks = {
@@ -43,17 +45,20 @@ class Survey:
             if code == Op.INVOKE.code and functions[operand].name.startswith(f"{agent}.")
         }
 
-    def _asks_from(self, entries: set[int]) -> list[Ask]:
+    def _asks_from(self, entries: set[int]) -> list[tuple[Ask, Place]]:
         """Follows every call but INVOKE, which changes the agent."""
-        asks, waiting = set(), list(entries)
-        while waiting:
-            for code, operand, _, _ in self._bytecode.functions[waiting.pop()].code:
+        asks, reached = [], sorted(entries)
+        for index in reached:
+            function = self._bytecode.functions[index]
+            for instruction in function.code:
+                code, operand, _, _ = instruction
                 if code == Op.ASK.code:
-                    asks.add(operand)
+                    place = self._program.place(function, instruction)
+                    asks.append((self._bytecode.asks[operand], place))
                 elif code in (Op.CALL.code, Op.CLOSURE.code) and operand not in entries:
                     entries.add(operand)
-                    waiting.append(operand)
-        return [self._bytecode.asks[index] for index in sorted(asks)]
+                    reached.append(operand)
+        return asks
 
     def _constant_before(self, code: list[Instruction], at: int) -> dict[str, Any] | None:
         constants, (last, operand, _, _) = self._bytecode.constants, code[at - 1]
