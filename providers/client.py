@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
+from msgspec.structs import replace
+
 from luma.core import types as t
 from luma.core.settings import AgentSettings, ModelSettings
 from luma.providers.adapters.base import Adapter, Form, misconfigured
@@ -15,7 +17,8 @@ from luma.providers.limiter import Limiter
 from luma.providers.messages import ToolSpec
 from luma.providers.prices import Prices
 from luma.providers.probe import EVERYTHING, read_listing
-from luma.providers.site import Request, Site, Watcher
+from luma.providers.request import Request, Watcher
+from luma.providers.site import Site
 from luma.providers.transport import Route, Transport
 
 __all__ = ["Client", "Request", "Site", "Watcher"]
@@ -127,6 +130,8 @@ class Client:
 
 
 def _adapter(settings: ModelSettings) -> Adapter:
+    if (settings.base_url or "").startswith("https://api.openai.com/"):
+        settings = replace(settings, provider="openai")
     match settings.provider:
         case "anthropic":
             from luma.providers.adapters.anthropic import Anthropic

@@ -46,13 +46,15 @@ class Fault(Exception):
 
 
 def passing_fault(status: int, headers: Mapping[str, str], message: str) -> Fault | None:
-    """The fault to raise for this status, or None if a retry would change nothing."""
+    """The fault to raise for this status, or None if the request itself is at fault."""
     advice = headers.get("x-should-retry")
     passing = status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
-    if advice == "false" or not (passing or advice == "true"):
+    if not (passing or advice == "true"):
         return None
     kind = Kind.THROTTLED if status == 429 else Kind.SERVER
-    return Fault(kind, message, status=status, wait=wait_hint(headers))
+    fault = Fault(kind, message, status=status, wait=wait_hint(headers))
+    fault.final = advice == "false"
+    return fault
 
 
 def wait_hint(headers: Mapping[str, str]) -> float | None:

@@ -33,8 +33,9 @@ class Limiter:
         """The highest number of a request that succeeded."""
         self.sent_at_success = 0
         """`sent`, when the latest success came."""
-        self.troubled = self.newest_troubled = 0
-        """How many requests have had a server's fault, and the highest first number of one."""
+        self.troubled: dict[int, int] = {}
+        """By its first number, each request that is failing, with `sent` when that began."""
+        self.newest_troubled = 0
         self.abandoned = 0
         self._ceiling = max_concurrency or maxsize
         self._window = min(_FIRST_VOLLEY, self._ceiling)

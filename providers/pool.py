@@ -27,7 +27,7 @@ _SPARE_FILES = 128
 class Pool:
     def __init__(self) -> None:
         self.idle: defaultdict[str, list[Connection]] = defaultdict(list)
-        """By origin, the most recently used last."""
+        """By `Route.way`, the most recently used last."""
         self.next_sweep = inf
         self._open: dict[Connection, str] = {}
         self._opening = 0
@@ -39,7 +39,7 @@ class Pool:
     async def connect(self, route: Route, seconds: float, *, fresh: bool) -> Connection:
         """A new connection, or a kept one that came free while no file could be opened."""
         while not self._has_room():
-            if not fresh and (idle := self.idle.get(route.origin)):
+            if not fresh and (idle := self.idle.get(route.way)):
                 return idle.pop()
             if spare := next((idle for idle in self.idle.values() if idle), None):
                 spare[0].fail(None)
@@ -58,7 +58,7 @@ class Pool:
             self._wake()
         if connection.transport.is_closing():
             raise Fault(Kind.NETWORK, f"{route.origin} closed the connection at once", sent=False)
-        self._open[connection] = route.origin
+        self._open[connection] = route.way
         return connection
 
     def sweep_by(self, moment: float) -> None:
@@ -70,8 +70,8 @@ class Pool:
         self.next_sweep = now + wait
         self._timer = asyncio.get_running_loop().call_later(wait, self._sweep)
 
-    def drop_idle(self, origin: str) -> None:
-        for connection in self.idle.pop(origin, ()):
+    def drop_idle(self, way: str) -> None:
+        for connection in self.idle.pop(way, ()):
             connection.fail(None)
 
     async def close(self) -> None:
@@ -97,11 +97,11 @@ class Pool:
             self._wake()
 
     def _on_lost(self, connection: Connection) -> None:
-        origin = self._open.pop(connection, "")
-        if connection in (idle := self.idle.get(origin, [])):
+        way = self._open.pop(connection, "")
+        if connection in (idle := self.idle.get(way, [])):
             idle.remove(connection)
         if not idle:
-            self.idle.pop(origin, None)
+            self.idle.pop(way, None)
         self._wake()
 
     def _wake(self) -> None:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 8.0
 _LONGEST_HINT = 120.0
 """A server that asks for a longer wait is left to a later run."""
+_LOOK_SECONDS, _QUIET_LOOKS, _MOST_LOOKS = 0.02, 5, 6000
+"""A request with no retry left waits, two minutes at most, to see how the others fare."""
 
 
 async def persist(
@@ -29,26 +31,30 @@ async def persist(
     `patient` request waits one out.
     """
     history: _History | None = None
-    while True:
-        number = limiter.admit() or await limiter.wait(
-            tokens, history.first if history else maxsize
-        )
-        successes = limiter.successes
-        try:
-            result = await attempt()
-        except Fault as fault:
-            if fault.kind is Kind.THROTTLED and (fault.wait or 0) <= _LONGEST_HINT:
-                limiter.refused(number, fault.wait)
-            limiter.leave()
-            history = history or _History(limiter, number, successes, retries, patient)
-            if not await history.waited_out(fault):
+    try:
+        while True:
+            number = limiter.admit() or await limiter.wait(
+                tokens, history.first if history else maxsize
+            )
+            successes = limiter.successes
+            try:
+                result = await attempt()
+            except Fault as fault:
+                if fault.kind is Kind.THROTTLED and (fault.wait or 0) <= _LONGEST_HINT:
+                    limiter.refused(number, fault.wait)
+                limiter.leave()
+                history = history or _History(limiter, number, successes, retries, patient)
+                if not await history.waited_out(fault):
+                    raise
+            except BaseException:
+                limiter.leave()
                 raise
-        except BaseException:
-            limiter.leave()
-            raise
-        else:
-            limiter.succeeded(number)
-            return result
+            else:
+                limiter.succeeded(number)
+                return result
+    finally:
+        if history:
+            limiter.troubled.pop(history.first, None)
 
 
 class _History:
@@ -60,10 +66,9 @@ class _History:
         self.first = number
         self._limiter, self._retries, self._patient = limiter, retries, patient or retries > 0
         self._successes_at_start = self._successes = successes
-        self._sent_at_failure, self._troubled_before = limiter.sent, limiter.troubled
         self._attempts = self._spent = self._spent_waiting = 0
         """Retries used, and those of them on 429s, which are given back when others pass."""
-        self._troubled = self._was_stale = False
+        self._was_stale = False
 
     async def waited_out(self, fault: Fault) -> bool:
         """Wait until another attempt is due; false if there is to be none."""
@@ -74,15 +79,14 @@ class _History:
         if fault.stale and not self._was_stale:
             self._was_stale = True
             return True
-        if fault.kind is not Kind.THROTTLED and not self._troubled:
-            self._troubled = True
-            limiter.troubled += 1
+        if fault.kind is not Kind.THROTTLED:
+            limiter.troubled.setdefault(self.first, limiter.sent)
             limiter.newest_troubled = max(limiter.newest_troubled, self.first)
         delay = self._delay(fault)
         if delay is None:
             if fault.kind is Kind.THROTTLED:
                 limiter.abandon(fault)
-            elif fault.sent and not fault.alone:
+            elif fault.sent and fault.kind is not Kind.TIMEOUT and not fault.alone:
                 fault.alone = await self._is_alone(fault)
             return False
         abandoned = limiter.abandoned
@@ -97,7 +101,7 @@ class _History:
         self._successes = limiter.successes
         if hint and hint > _LONGEST_HINT:
             return None
-        backoff = min(_FIRST_BACKOFF * 2 ** min(self._spent, 10), _LONGEST_BACKOFF)
+        backoff = min(_FIRST_BACKOFF * 2.0 ** min(self._spent, 10), _LONGEST_BACKOFF)
         backoff *= uniform(0.75, 1)
         if fault.kind is Kind.THROTTLED and others_pass and self._patient:
             self._spent -= self._spent_waiting
@@ -113,16 +117,27 @@ class _History:
         return max(hint, backoff) if fault.kind is Kind.THROTTLED else hint * uniform(1, 1.1)
 
     async def _is_alone(self, fault: Fault) -> bool:
-        """Whether the service works for others. In doubt it is an outage, which loses no row."""
-        limiter = self._limiter
-        while True:
-            passed = limiter.successes - self._successes_at_start
-            failed = limiter.troubled - self._troubled_before
-            newcomers_fail = limiter.newest_troubled > limiter.sent_at_success
-            newcomers_pass = limiter.newest_success > self._sent_at_failure
-            few_fail = failed <= (passed if fault.status == 500 else 1)
-            if passed and not newcomers_fail and (newcomers_pass or few_fail):
+        """Whether the service works for others. In doubt it is an outage, which loses no row.
+
+        A failing request is overtaken when one that left after its first failure succeeds. In an
+        outage, hardly any is.
+        """
+        limiter, quiet, most_failing = self._limiter, 0, 0
+        for _ in range(_MOST_LOOKS):
+            failing, newest = limiter.troubled, limiter.newest_success
+            working = 2 * sum(since < newest for since in failing.values()) >= len(failing)
+            if working and failing[self.first] < newest:
                 return True
-            if not limiter.in_flight:
+            if not (limiter.in_flight or limiter.successes > self._successes_at_start or working):
                 return False
-            await asyncio.sleep(0.02)
+            most_failing = max(most_failing, len(failing))
+            quiet = 0 if limiter.in_flight or working else quiet + 1
+            if quiet == _QUIET_LOOKS:
+                break
+            await asyncio.sleep(_LOOK_SECONDS)
+        # The job has no later rows to judge by, only those that ran beside this one.
+        passed = limiter.successes - self._successes_at_start
+        none_began_failing = limiter.newest_troubled <= limiter.sent_at_success
+        return none_began_failing and most_failing <= (
+            passed if fault.status == 500 else min(passed, 1)
+        )

@@ -57,6 +57,8 @@ class Route:
     ) -> None:
         self.method, self.url, self.proxy, self.confined = method.upper(), url, proxy, confined
         self.origin = origin_of(url)
+        self.way = f"{self.origin} {proxy or ''}"
+        """Routes that go the same way share their connections."""
         self.headers = _login("authorization", url) | {
             name.lower(): value.strip()
             for name, value in headers.items()

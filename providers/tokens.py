@@ -7,6 +7,10 @@ from collections.abc import Iterable, Iterator
 from luma.core.values import Attachment
 from luma.providers.messages import Assistant, Message, Reply, User
 
+USUAL_BYTES = 4
+"""Of one token."""
+SMALLEST_CONTEXT = 256
+"""A server that counts fewer tokens than this is not really counting."""
 TEMPLATE_TOKENS = 64
 """What a chat template may add to a conversation."""
 TOOL_TOKENS = 700
@@ -18,17 +22,18 @@ _PAGE = re.compile(rb"/Type\s*/Page\b")
 _PAGE_BYTES = 2_000
 """A guess, for a PDF whose pages are listed in a compressed stream."""
 
-_SMALLEST_CONTEXT = 256
 _PUNCTUATION = string.punctuation.encode()
 
 
-def attachments(messages: Iterable[Message]) -> Iterator[Attachment]:
+def attachments(messages: Iterable[Message]) -> list[Attachment]:
+    found = []
     for message in messages:
         if isinstance(message, User) and not isinstance(message.content, str):
-            yield from (part for part in message.content.parts if isinstance(part, Attachment))
+            found += [part for part in message.content.parts if isinstance(part, Attachment)]
+    return found
 
 
-def attachment_tokens(attachment: Attachment, model: str) -> tuple[int, int]:
+def of_file(attachment: Attachment, model: str) -> tuple[int, int]:
     """The least and the most."""
     if attachment.media_type.startswith("image/"):
         return _IMAGE_TOKENS[0], _IMAGE_TOKENS[1] if "4o-mini" in model else 16_400
@@ -44,8 +49,8 @@ def was_cut(system: str, messages: Iterable[Message], reply: Reply) -> bool:
     context, so from it a count at such a size is enough where the text is likely to be longer.
     """
     usage = reply.usage
-    if usage is None or (read := usage.input_tokens) < _SMALLEST_CONTEXT:
-        return False
+    assert usage
+    read = usage.input_tokens
     text = " ".join([system, *_texts(messages)]).encode()
     words = text.translate(None, _PUNCTUATION).split()
     if read + usage.cached_tokens < max(0.8 * len(words), sum(map(len, words)) / 20):

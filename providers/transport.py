@@ -58,7 +58,7 @@ class Transport:
         """
         pool, hops = self._pool, 0
         while True:
-            if not once and (idle := pool.idle.get(route.origin)):
+            if not once and (idle := pool.idle.get(route.way)):
                 connection = idle.pop()
             else:
                 try:
@@ -75,7 +75,7 @@ class Transport:
                 response = await waiter
             except Fault as fault:
                 if fault.stale:
-                    pool.drop_idle(route.origin)
+                    pool.drop_idle(route.way)
                 raise
             finally:
                 if connection.waiter is waiter or route.method == "HEAD":

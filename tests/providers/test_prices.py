@@ -1,0 +1,48 @@
+import genai_prices
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from luma.core.settings import ModelSettings, Price
+from luma.providers.messages import Usage
+from luma.providers.prices import Prices
+
+COUNTS = st.integers(0, 300_000) | st.sampled_from([200_000, 200_001])
+
+
+@pytest.mark.parametrize(
+    ("provider", "listed_as", "model"),
+    [
+        ("openai", "openai", "gpt-4o-mini"),
+        ("anthropic", "anthropic", "claude-sonnet-4-5"),
+        ("gemini", "google", "gemini-2.5-pro"),
+    ],
+)
+@given(COUNTS, COUNTS, COUNTS, COUNTS)
+def test_a_listed_price_agrees_with_the_list(provider, listed_as, model, fresh, read, written, out):
+    total, prices = fresh + read + written, Prices(ModelSettings(provider, model))
+    usage = genai_prices.Usage(
+        input_tokens=total, output_tokens=out, cache_read_tokens=read, cache_write_tokens=written
+    )
+    listed = float(genai_prices.calc_price(usage, model, provider_id=listed_as).total_price)
+    assert prices.cost(Usage(total, out, read, written)) == pytest.approx(listed)
+    assert prices.ceiling(total, out) >= listed * 0.999999
+
+
+def test_a_declared_price_comes_first():
+    prices = Prices(ModelSettings("openai", "gpt-4o-mini", price=Price(2, 10, 1)))
+    assert prices.cost(Usage(1_000_000, 100_000, 500_000)) == 2.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "known"),
+    [
+        (ModelSettings("openai", "no-such-model"), False),
+        (ModelSettings(model="gpt-4o-mini", base_url="http://127.0.0.1:1/v1"), False),
+        (ModelSettings(model="gpt-4o-mini", base_url="https://llm.example/v1"), False),
+        (ModelSettings(model="gpt-4o-mini", base_url="https://api.openai.com/v1"), True),
+        (ModelSettings("local"), True),
+    ],
+)
+def test_an_unknown_price_is_none_and_never_zero(settings, known):
+    assert (Prices(settings).cost(Usage(10, 10)) is not None) is known
