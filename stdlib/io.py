@@ -10,7 +10,7 @@ from luma.core import types as t
 from luma.core.effects import Access, Action
 from luma.core.host import Caller
 from luma.core.spool import Spool
-from luma.core.values import encode
+from luma.core.values import encode, least_size
 from luma.stdlib.files import json_files, media
 from luma.stdlib.files.access import Look, ReadMedia, ReadRows, ReadWhole, StreamRows, Write
 from luma.stdlib.files.csv_options import CsvOptions
@@ -84,6 +84,7 @@ async def write_json(caller: Caller, path: str, value: Any) -> Any:
 
     io.readJson(io.writeJson("out.json", {total: 3}))  // expect: {"total": 3}
     """
+    caller.run.limits.check_size(least_size(value), "the JSON for io.writeJson")
     data = msgspec.json.format(encode(value), indent=2) + b"\n"
     return await caller.perform(
         Write(caller, "io.writeJson", path, data.decode(), lambda file: file.write(data))
@@ -120,8 +121,11 @@ async def write_jsonl(caller: Caller, path: str, rows: Rows) -> Any:
 
     io.readText(io.writeJsonl("rows.jsonl", [1, 2]))  // expect: "1\n2\n"
     """
+    limits = caller.run.limits
     return await caller.perform(
-        Write(caller, "io.writeJsonl", path, None, lambda file: json_files.write_jsonl(file, rows))
+        Write(
+            caller, "io.writeJsonl", path, None, lambda f: json_files.write_jsonl(f, rows, limits)
+        )
     )
 
 

@@ -7,7 +7,7 @@ import msgspec
 from luma.core import json_text
 from luma.core.host import Host
 from luma.core.types import Type
-from luma.core.values import encode, encode_sorted
+from luma.core.values import encode, encode_sorted, least_size
 from luma.stdlib.arguments import refuse
 from luma.stdlib.registry import function
 
@@ -40,22 +40,6 @@ def is_valid(host: Host, text: str) -> bool:
     return True
 
 
-def _least_size(value: Any, known: dict[int, int]) -> int:
-    """A floor on the length of `value` as JSON, which far exceeds its memory if it shares parts."""
-    kind = type(value)
-    if kind is not list and kind is not dict:
-        return len(value) if kind is str else 1
-    if (size := known.get(id(value))) is None:
-        size = len(value) + (sum(map(len, value)) if kind is dict else 0)
-        for item in value.values() if kind is dict else value:
-            if type(item) is str:
-                size += len(item)
-            elif type(item) is list or type(item) is dict:
-                size += _least_size(item, known)
-        known[id(value)] = size
-    return size
-
-
 @function(
     "json.stringify",
     "(value: json, options?: {indent?: int, sort_keys?: bool}) -> string",
@@ -68,7 +52,7 @@ def stringify(host: Host, value: Any, options: dict[str, Any] | int | None = Non
     json.stringify({b: 1, a: [true]}, {sort_keys: true})  // expect: "{\"a\":[true],\"b\":1}"
     """
     chosen = options if isinstance(options, dict) else {"indent": options}
-    host.limits.check_size(_least_size(value, {}), "the result of json.stringify")
+    host.limits.check_size(least_size(value), "the result of json.stringify")
     data = encode_sorted(value) if chosen.get("sort_keys") else encode(value)
     if indent := chosen.get("indent"):
         if not 0 < indent <= _WIDEST_INDENT:

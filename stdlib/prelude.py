@@ -6,7 +6,7 @@ from typing import Any
 from luma.core.effects import Access
 from luma.core.host import Caller, Host
 from luma.core.limits import SLOT_BYTES
-from luma.core.values import MAX_INT, kind_of, to_text
+from luma.core.values import MAX_INT, kind_of, least_size, to_text
 from luma.stdlib.arguments import refuse
 from luma.stdlib.registry import function
 
@@ -81,6 +81,7 @@ async def print_(caller: Caller, *values: Any) -> None:
 
     print("rows:", [1, 2])  // expect: null
     """
+    caller.run.limits.check_size(least_size(list(values)), "the line to print")
     caller.run.print(" ".join(map(to_text, values)))
 
 

@@ -7,8 +7,9 @@ from typing import Any, BinaryIO
 
 from luma.core.errors import LumaError
 from luma.core.json_text import InvalidJson, parse
+from luma.core.limits import Limits
 from luma.core.spool import Spool
-from luma.core.values import encode
+from luma.core.values import encode, least_size
 from luma.stdlib.files.rows import Batch, Fault, next_batch_size
 from luma.stdlib.files.source import SourceFile
 
@@ -79,6 +80,10 @@ def _batch(source: SourceFile, chunk: list[tuple[int, str]]) -> Batch:
     return Batch([line for line, _ in chunk], rows, faults, rows.__getitem__)
 
 
-def write_jsonl(file: BinaryIO, rows: list[Any] | Spool) -> None:
-    lines = rows.lines() if isinstance(rows, Spool) else map(encode, rows)
+def write_jsonl(file: BinaryIO, rows: list[Any] | Spool, limits: Limits) -> None:
+    def encoded(row: Any) -> bytes:
+        limits.check_size(least_size(row), "a row for io.writeJsonl")
+        return encode(row)
+
+    lines = rows.lines() if isinstance(rows, Spool) else map(encoded, rows)
     file.writelines(line + b"\n" for line in lines)

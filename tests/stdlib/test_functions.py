@@ -133,7 +133,15 @@ def test_growth_stops_exactly_at_the_limit(project, name):
         "range(-9223372036854775807, 9223372036854775807)",
         'string.repeat("ab", 9223372036854775807)',
         'string.chunk(string.repeat("a", 1000000), 500000, 499999)',
-        "x: json = 1\nfor _ in range(60) { x = [x, x] }\njson.stringify(x)",
+        *(
+            "x: json = 1\nfor _ in range(60) { x = [x, x] }\n" + use
+            for use in (
+                "json.stringify(x)",
+                "print(x)",
+                'io.writeJson("a", x)',
+                'io.writeJsonl("a", [x])',
+            )
+        ),
     ],
 )
 def test_an_enormous_value_is_refused_before_it_is_made(project, source):
