@@ -1,6 +1,6 @@
 """Events, the spans that make them, and the recorder that hands them to each sink."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 from time import perf_counter, time
 from types import TracebackType
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
+from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
+from luma.core.host import Problem
 
 if TYPE_CHECKING:
     from luma.vm.fiber import Fiber
@@ -19,7 +21,8 @@ EventType = Literal[
 
 
 class Event(Struct, gc=False):
-    """`start` is in seconds since 1970. An event is sent when it ends, so after its children."""
+    """`start` is in seconds since 1970. An event is sent when it ends, so after its children,
+    but for a request, which is the parent of the rules that its reply is then held to."""
 
     type: EventType
     name: str
@@ -34,20 +37,84 @@ class Event(Struct, gc=False):
     metadata: dict[str, Any]
 
 
+Tested = tuple[str, str, bool, Problem | None]
+"""A rule's path, its name, whether it only warns, and what was wrong, if anything."""
+
+
+class Passed:
+    """Rules that all held for one value. The same ones hold for row after row, so their events are
+    made, and encoded, once."""
+
+    MOST = 255
+    """The first two digits of each one's id are its number."""
+
+    def __init__(self, name: str, place: Place, metadata: list[dict[str, Any]]) -> None:
+        self.name, self.source, self.metadata = name, str(place), metadata
+        self.encoded: list[bytes] = []
+        """For the trace file to keep."""
+
+    def events(self, id_: str, parent_id: str | None, run_id: str, start: float) -> Iterator[Event]:
+        for number, metadata in enumerate(self.metadata, 1):
+            chain = f"{number:02x}{id_[2:]}", parent_id, run_id
+            yield Event(
+                "validation", self.name, True, None, *chain, start, 0.0, self.source, dict(metadata)
+            )
+
+
+def root_id(run_id: str) -> str:
+    """Ids count up from this one, since some back ends want them to differ between runs too."""
+    return run_id[:13].zfill(16)
+
+
 class Recorder:
     """Exists only while something listens."""
+
+    _MOST_KEPT = 512
 
     def __init__(
         self, run_id: str, sinks: list[Callable[[Event], object]], redact: Callable[[Any], Any]
     ) -> None:
         self.run_id, self.sinks, self.redact = run_id, sinks, redact
-        self.next_id = map("{:016x}".format, count(1)).__next__
+        self.next_id = map("{:016x}".format, count(int(root_id(run_id), 16) + 1)).__next__
+        self.shortcut: Callable[[Passed, str, str | None], None] | None = None
+        """Takes rules that held in place of the sinks, when the only sink has such a way."""
+        self._passed: dict[tuple[str, Place, tuple[Tested, ...]], Passed] = {}
 
     def send(self, event: Event) -> None:
         if event.error:
             event.error = self.redact(event.error)
         for sink in self.sinks:
             sink(event)
+
+    def rules(
+        self, name: str, place: Place, parent_id: str | None, tested: tuple[Tested, ...]
+    ) -> None:
+        """Record an event for each rule that one value was held to."""
+        if (passed := self._passed.get(key := (name, place, tested))) is None:
+            if len(tested) > Passed.MOST or any(problem for *_, problem in tested):
+                return self._each_rule(name, str(place), parent_id, tested)
+            if len(self._passed) >= self._MOST_KEPT:
+                self._passed.clear()
+            passed = self._passed[key] = Passed(name, place, list(map(self._about, tested)))
+        if self.shortcut:
+            return self.shortcut(passed, self.next_id(), parent_id)
+        for event in passed.events(self.next_id(), parent_id, self.run_id, time()):
+            self.send(event)
+        return None
+
+    def _each_rule(
+        self, name: str, source: str, parent_id: str | None, tested: tuple[Tested, ...]
+    ) -> None:
+        for rule in tested:
+            error, about = rule[3].message if rule[3] else None, self._about(rule)
+            chain = self.next_id(), parent_id, self.run_id
+            self.send(
+                Event("validation", name, not rule[3], error, *chain, time(), 0.0, source, about)
+            )
+
+    def _about(self, tested: Tested) -> dict[str, Any]:
+        path, rule, warns, _ = tested
+        return {"rule": rule, "path": self.redact(path), "severity": "warn" if warns else "error"}
 
 
 class Span:

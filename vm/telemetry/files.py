@@ -3,23 +3,23 @@ that a kill cut short can still be read."""
 
 import asyncio
 import os
-from collections.abc import Callable
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.values import encode
-from luma.vm.telemetry.events import Event
+from luma.vm.telemetry.events import Event, Passed
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
 
 FORMAT = 1
 _FLUSH_BYTES, _FLUSH_SECONDS = 1 << 16, 0.25
+_VARYING = b'%b","parent_id":%b,"run_id":%b,"start":%b'
 _encode_into = msgspec.json.Encoder().encode_into
 
 
@@ -48,11 +48,12 @@ def open_trace(run: "Run", path: Path) -> "JsonLines":
 class JsonLines:
     """An event a line, then a line of type `summary`."""
 
-    between = b"\n"
+    before, after, takes_passed = b"", b"\n", True
 
     def __init__(self, run: "Run", path: Path) -> None:
         self.run, self.path, self.started = run, path, time()
-        self._buffer, self._count = bytearray(self.head()), 0
+        self._buffer, self._first = bytearray(self.head()), True
+        self._run_id = encode(run.id)
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._fault: OSError | None = None
@@ -68,17 +69,36 @@ class JsonLines:
     def head(self) -> bytes:
         return b""
 
-    def record(self, event: Event) -> Any:
-        return event
-
     def tail(self, totals: dict[str, Any]) -> bytes:
         return encode({"type": "summary", **totals}) + b"\n"
 
     def add(self, event: Event) -> None:
         buffer = self._buffer
-        _encode_into(self.record(event), buffer, -1)
-        buffer += self.between
-        if len(buffer) > _FLUSH_BYTES:
+        if not self._first:
+            buffer += self.before
+        _encode_into(event, buffer, -1)
+        buffer += self.after
+        self._added()
+
+    def add_passed(self, passed: Passed, id_: str, parent_id: str | None) -> None:
+        """All that differs from one value to the next is the same stretch of each rule's line."""
+        if self._first:
+            for event in passed.events(id_, parent_id, self.run.id, time()):
+                self.add(event)
+            return
+        varying = _VARYING % (id_[2:].encode(), encode(parent_id), self._run_id, encode(time()))
+        self._buffer += varying.join(passed.encoded or self._encode(passed))
+        self._added()
+
+    def _encode(self, passed: Passed) -> list[bytes]:
+        events = passed.events("0" * 16, None, "", 0.0)
+        lines = b"".join(self.before + encode(event) + self.after for event in events)
+        passed.encoded = lines.split(_VARYING % (b"0" * 14, b"null", b'""', b"0.0"))
+        return passed.encoded
+
+    def _added(self) -> None:
+        if len(self._buffer) > _FLUSH_BYTES or self._first:
+            self._first = False
             self._flush()
         elif self._timer is None:
             self._timer = self._loop.call_later(_FLUSH_SECONDS, self._flush)
@@ -96,9 +116,9 @@ class JsonLines:
             self._fault = fault
         self._buffer.clear()
 
-    def __enter__(self) -> Callable[[Event], None]:
+    def __enter__(self) -> Self:
         self._flush()
-        return self.add
+        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._buffer += self.tail(summary(self.run, self.started, error))
@@ -114,14 +134,10 @@ class JsonLines:
 class Json(JsonLines):
     """`{"events": […], "summary": {…}}`. A comma leads each event but the first."""
 
+    before = b","
+
     def head(self) -> bytes:
         return b'{"events":[\n'
-
-    def add(self, event: Event) -> None:
-        if self._count:
-            self._buffer += b","
-        self._count += 1
-        super().add(event)
 
     def tail(self, totals: dict[str, Any]) -> bytes:
         return b'],"summary":' + encode(totals) + b"}\n"
@@ -130,7 +146,7 @@ class Json(JsonLines):
 class Otlp(JsonLines):
     """One OTLP/JSON export request. Its last span is the run's."""
 
-    between = b",\n"
+    after, takes_passed = b",\n", False
 
     def __init__(self, run: "Run", path: Path) -> None:
         from luma.vm.telemetry import otlp
@@ -141,8 +157,9 @@ class Otlp(JsonLines):
     def head(self) -> bytes:
         return self._otlp.opening(self.run) + b"\n"
 
-    def record(self, event: Event) -> Any:
-        return self._otlp.span(event)
+    def add(self, event: Event) -> None:
+        self._buffer += encode(self._otlp.span(event)) + self.after
+        self._added()
 
     def tail(self, totals: dict[str, Any]) -> bytes:
         return encode(self._otlp.run_span(totals)) + b"\n" + self._otlp.CLOSING + b"\n"

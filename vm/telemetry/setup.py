@@ -16,16 +16,18 @@ if TYPE_CHECKING:
 def attach(run: "Run", collector: str | None) -> None:
     options = run.options
     sinks: list[Callable[[Event], object]] = []
+    file = None
     if options.trace_file:
         from luma.vm.telemetry.files import open_trace
 
-        sinks.append(run.enter(open_trace(run, Path(options.trace_file))))
+        file = run.enter(open_trace(run, Path(options.trace_file)))
+        sinks.append(file.add)
     if collector:
         from luma.vm.telemetry.exporter import Exporter
 
         exporter = Exporter(run, collector)
         sinks.append(exporter.add)
-        run.defer(exporter.close)
+        run.cleanup.push_async_exit(lambda kind, error, traceback: exporter.close(error))
     if options.profile:
         from luma.vm.telemetry.profile import Profile
 
@@ -35,6 +37,8 @@ def attach(run: "Run", collector: str | None) -> None:
     if run.hooks.on_event:
         sinks.append(run.hooks.on_event)
     run.recorder = Recorder(run.id, sinks, run.redact)
+    if file and file.takes_passed and len(sinks) == 1:
+        run.recorder.shortcut = file.add_passed
     if options.trace_ops:
         run.machine.watchers.append(_op_event)
 

@@ -10,8 +10,10 @@ from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
 from luma.core.host import Observer, Verdict
 from luma.core.json_text import InvalidJson, parse
+from luma.vm.telemetry.events import Tested
 from luma.vm.validation.generator import generate
 from luma.vm.validation.report import Report
+from luma.vm.validation.rules import python_kind
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
@@ -25,6 +27,7 @@ class RunValidator:
     def __init__(self, run: "Run", type_: t.Type, closed: bool) -> None:
         self._run, self._type, self._closed = run, type_, closed
         self._memo: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+        self._always_tested: tuple[Tested, ...] = ()
 
     @cached_property
     def quick(self) -> Callable[[Any], Any]:
@@ -38,6 +41,25 @@ class RunValidator:
     def _discreet(self) -> bool:
         types = t.walk(self._type, self._run.schemas)
         return any(f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields)
+
+    def tested(self, value: Any) -> tuple[Verdict, tuple[Tested, ...]]:
+        """The verdict, and each rule that was tested on the way to it."""
+        if self._always_tested and (valid := self.quick(value)) is not ...:
+            return Verdict(valid, [], []), self._always_tested
+        tested: list[Tested] = []
+        verdict = self.examine(value, lambda *outcome: tested.append(outcome))
+        if self._uniform and not (verdict.errors or verdict.findings):
+            self._always_tested = tuple(tested)
+        return verdict, tuple(tested)
+
+    @cached_property
+    def _uniform(self) -> bool:
+        """Whether every valid value is held to the same rules at the same paths."""
+        schemas = self._run.schemas
+        return not any(
+            _varies(part, schemas) and any(map(_has_rules, t.walk(part, schemas)))
+            for part in t.walk(self._type, schemas)
+        )
 
     def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
         if observe is None and (valid := self.quick(value)) is not ...:
@@ -115,6 +137,23 @@ class RunValidator:
             return parse(text, self._run.limits)
         except InvalidJson:
             return text
+
+
+def _has_rules(type_: t.Type) -> bool:
+    if isinstance(type_, t.ObjectType):
+        return bool(type_.rules or type_.whens)
+    return isinstance(type_, t.RuledType)
+
+
+def _varies(type_: t.Type, schemas: t.Schemas) -> bool:
+    """Whether it depends on the value which of the rules on or in this type apply."""
+    match type_:
+        case t.RuledType(base):
+            kind = python_kind(t.bare(base, schemas))
+            return kind is None or t.is_nullable(base, schemas)
+        case t.ObjectType():
+            return bool(type_.whens)
+    return isinstance(type_, t.ArrayType | t.MapType | t.UnionType | t.TaggedType)
 
 
 def _attempt(

@@ -1,0 +1,150 @@
+"""Sends spans to an OpenTelemetry collector as the run goes. The run never waits for it, but
+briefly at its end; what cannot be sent is dropped, and counted in one warning."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from random import uniform
+from time import monotonic, time
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from luma.core.values import encode
+from luma.providers.faults import Fault, Kind, wait_hint
+from luma.providers.transport import Route, Transport
+from luma.vm.telemetry import otlp
+from luma.vm.telemetry.events import Event
+from luma.vm.telemetry.files import summary
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+BATCH_BYTES, BATCH_SECONDS, BACKLOG_BYTES = 1 << 19, 1.0, 1 << 24
+REQUEST_SECONDS, CLOSING_SECONDS = 10.0, 2.0
+BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0)
+_WORTH_RETRYING = (429, 502, 503, 504)
+_REPLY_BYTES = 1 << 16
+
+
+class _Partial(msgspec.Struct, rename="camel"):
+    rejected_spans: int = 0
+    error_message: str = ""
+
+
+class _Receipt(msgspec.Struct, rename="camel"):
+    partial_success: _Partial = msgspec.field(default_factory=_Partial)
+
+
+class Exporter:
+    def __init__(self, run: "Run", url: str) -> None:
+        self._run, self._url, self._started = run, url, time()
+        self._opening = otlp.opening(run)
+        self._transport = run.runtime.shared("transport", Transport)
+        self._backlog: deque[bytes] = deque()
+        self._bytes = self._made = self._taken = 0
+        self._due, self._closing = asyncio.Event(), asyncio.Event()
+        self._heard_at, self._cause = monotonic(), "it did not answer in time"
+        self._sender = asyncio.create_task(self._send_all())
+
+    def add(self, event: Event) -> None:
+        self._made += 1
+        if self._bytes < BACKLOG_BYTES:
+            self._queue(encode(otlp.span(event)))
+        else:
+            self._cause = "it did not keep up"
+
+    def _queue(self, span: bytes) -> None:
+        self._backlog.append(span)
+        self._bytes += len(span)
+        if self._bytes >= BATCH_BYTES:
+            self._due.set()
+
+    async def close(self, error: BaseException | None = None) -> None:
+        """Send the run's own span and the rest, for as long as the collector answers promptly."""
+        self._made += 1
+        self._queue(encode(otlp.run_span(summary(self._run, self._started, error))))
+        self._closing.set()
+        self._due.set()
+        self._heard_at = monotonic()
+        try:
+            while not self._sender.done() and (left := self._patience()) > 0:
+                await asyncio.wait([self._sender], timeout=left)
+        finally:
+            self._sender.cancel()
+        if lost := self._made - self._taken:
+            told = f"{lost:,} of {self._made:,} spans did not reach the OpenTelemetry collector"
+            self._run.print(f"warning: {told}: {self._cause}")
+
+    def _patience(self) -> float:
+        return self._heard_at + CLOSING_SECONDS - monotonic()
+
+    async def _send_all(self) -> None:
+        try:
+            route = self._route()
+        except Fault as fault:
+            self._cause = fault.message
+            return
+        while self._backlog or not self._closing.is_set():
+            if self._bytes < BATCH_BYTES and not self._closing.is_set():
+                self._due.clear()
+                await _within(BATCH_SECONDS, self._due)
+            batch, least = [], max(self._bytes - BATCH_BYTES, 0)
+            while self._bytes > least:
+                batch.append(self._backlog.popleft())
+                self._bytes -= len(batch[-1])
+            if batch and not await self._send(route, batch) and self._closing.is_set():
+                return
+
+    def _route(self) -> Route:
+        given = otlp.variables(self._run)
+        own, shared = "OTEL_EXPORTER_OTLP_TRACES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"
+        headers = otlp.pairs(given.get(own) or given.get(shared, ""))
+        return self._transport.route(
+            "POST", self._url, headers | {"Content-Type": "application/json"}
+        )
+
+    async def _send(self, route: Route, batch: list[bytes]) -> bool:
+        body = self._opening + b",".join(batch) + otlp.CLOSING
+        for pause in (*BACKOFF_SECONDS, None):
+            try:
+                rejected = await self._post(route, body)
+            except Fault as fault:
+                self._cause = fault.message
+                if fault.final or pause is None or (self._closing.is_set() and not fault.sent):
+                    break
+                await self._rest(fault, pause)
+            else:
+                self._taken += len(batch) - rejected
+                self._heard_at = monotonic()
+                return True
+        return False
+
+    async def _rest(self, fault: Fault, pause: float) -> None:
+        if fault.wait is not None or self._closing.is_set():
+            await asyncio.sleep(pause if fault.wait is None else fault.wait)
+        else:
+            await _within(pause * uniform(1, 1.25), self._closing)
+
+    async def _post(self, route: Route, body: bytes) -> int:
+        """Gives the number of spans that the collector rejected."""
+        response = await self._transport.exchange(route, body, REQUEST_SECONDS, _REPLY_BYTES)
+        if response.status >= 300:
+            kind = Kind.SERVER if response.status in _WORTH_RETRYING else Kind.PERMANENT
+            told = f"{route.origin} answered {response.status}"
+            raise Fault(kind, told, wait=wait_hint(response.headers))
+        try:
+            partial = msgspec.json.decode(
+                response.body, type=_Receipt, strict=False
+            ).partial_success
+        except ValueError:
+            return 0
+        if partial.rejected_spans:
+            self._cause = f"it rejected them: {partial.error_message[:200]!r}"
+        return partial.rejected_spans
+
+
+async def _within(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
