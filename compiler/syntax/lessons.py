@@ -1,19 +1,24 @@
-"""The mistakes that people bring from other languages, and how Luma spells what they meant.
+r"""The mistakes that people bring from other languages, and how Luma spells what they meant.
 
 A lesson's pattern is searched for in the item where the parser is stuck, written with one space
-between tokens, `""` for each string, `⏎` for a newline that counts and `»` before the token that
-cannot follow, then `↵` if the item only reached that token's line for want of an end.
-`N` stands for a name. The group `at` is what to underline, by default that token.
-The message and the help can use any group, as the source spells it.
+between tokens and with these marks:
+
+- `»` before the token that cannot follow, and `» ↵` if only the lack of an end led to its line;
+- `⏎` for a newline that counts;
+- `""` for a string, and `r\""` for a raw one that ends in a backslash.
+
+In a pattern, `N` stands for a name. The group `at` is what to underline, by default the token that
+cannot follow. The message and the help can use any group, as the source spells it. The first
+lesson that fits is given.
 """
 
 import re
+from difflib import get_close_matches
 
 from msgspec import Struct
 
-from luma.compiler.syntax.token_filter import KEYWORDS, RESERVED
+from luma.compiler.syntax.token_filter import INFIX, KEYWORDS, RESERVED
 from luma.compiler.syntax.tokens import Token
-from luma.core.diagnostics import closest
 
 _BEFORE, _AFTER = 60, 30
 _TYPE_NAMES = {"str": "string", "number": "float", "boolean": "bool", "any": "json", "Any": "json"}
@@ -254,15 +259,12 @@ _DECLARATIONS = [
         'write `schema {s} = enum["a", "b"]`',
     ),
     _Rule(
-        r"^(?P<at>N) » N \{",
-        "Luma has no `{at}` declaration",
-        "{guess}",
+        r"^(?P<t>N) (?P<at>» N) =",
+        "a variable's type goes after its name",
+        "write `{at}: {type} = …`",
+        "=",
     ),
-    _Rule(
-        r"^(?P<at>(?P<word>N)) » N \(",
-        "Luma has no `{at}` declaration",
-        "{guess}",
-    ),
+    _Rule(r'^(?P<at>N) » (?:N|""|\d)', "`{at}` is not a keyword", "{guess}", "="),
 ]
 
 _TYPES = [
@@ -333,6 +335,12 @@ _TYPES = [
 
 _EXPRESSIONS = [
     _Rule(
+        r'(?P<at>r\\"") » (?!⏎)',
+        "a raw string has no escapes, so its first quote ends it",
+        'put it in triple quotes: r"""say "hi" twice"""',
+        explains_line=True,
+    ),
+    _Rule(
         rf"^(?P<at>{_RESERVED}) » (?:[-+]?=|\.)"
         rf"|(?:for|over|catch|fn|[(,]) » (?:{_RESERVED}) (?:in|:|\{{)",
         "`{at}` is a reserved word",
@@ -372,6 +380,7 @@ _EXPRESSIONS = [
         "pass them in order; a tool or a query takes one object, `{{{k}: …}}`",
         ")",
     ),
+    _Rule(r"[(,=] (?P<x>N) » ->", "a lambda's arrow is `=>`", "write `{x} => …`", "=>"),
     _Rule(r"» \*\*", "Luma has no `**`", "write `math.pow(x, y)`", "*"),
     _Rule(r"» \*\*? (?P<x>N)", "a spread is written `...`", "write `...{x}`", "..."),
     _Rule(r"(?P<at>» not in)", "Luma has no `not in`", "write `!(x in xs)`"),
@@ -445,7 +454,11 @@ _IN_STRING = [
         'call a function inside it: "{{numeric.round(x, 2)}}"',
         explains_line=True,
     ),
-    _Rule(r"»", "this is not an expression", "write `\\{{` for a brace that is plain text"),
+    _Rule(
+        r"»",
+        "the `{{` before this starts an interpolation, but no expression follows",
+        "write `\\{{` for a brace that is plain text",
+    ),
 ]
 
 
@@ -478,9 +491,9 @@ def lesson_for(
 
 
 def _guess(word: str) -> str:
-    if meant := closest(word, KEYWORDS):
-        return f"did you mean `{meant}`?"
-    return "the usual ones are `schema`, `fn`, `model`, `agent`, `tool`, `query` and `command`"
+    if meant := get_close_matches(word.lower(), KEYWORDS - INFIX, n=1, cutoff=0.75):
+        return f"did you mean `{meant[0]}`?"
+    return "if it is a variable, `=` or an operator is missing after it"
 
 
 class _Shape:
@@ -510,6 +523,8 @@ class _Shape:
 
 
 def _spelling(token: Token, source: str) -> str:
+    if token.type == "STRING" and source[token.index] == "r" and source[token.end - 2] == "\\":
+        return 'r\\""'
     if token.type in ("STRING", "HEAD", "MIDDLE", "TAIL"):
         return '""'
     return source[token.index : token.end][:60] or ("⏎" if token.type in ("BREAK", "END") else "_")

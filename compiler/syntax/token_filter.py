@@ -195,7 +195,7 @@ class _Filter:
         from luma.compiler.syntax.foreign import meant_by
 
         starts = self._starts_item() or previous in ("pure", "io")
-        if starts and word.lower() in KEYWORDS - INFIX - CONSTANTS:
+        if word.lower() in (KEYWORDS - INFIX if starts else RESERVED | CONTRACTS) - CONSTANTS:
             message = f"`{word}` is written `{word.lower()}`"
             self.report.error(token.index, token.end, message, "keywords are always in lower case")
             token.value = word.lower()
