@@ -37,6 +37,15 @@ def _rows(n: int) -> list[int]:
 
 def _rules(n: int) -> int:
     def holds(order: dict[str, Any]) -> bool:
+        if not (isinstance(order, dict) and isinstance(order.get("lines"), list)):
+            return False
+        for line in order["lines"]:
+            if not (isinstance(line, dict) and isinstance(line.get("quantity"), int)):
+                return False
+            if not isinstance(line.get("price"), float):
+                return False
+        if not isinstance(order.get("total"), float):
+            return False
         lines = sum([line["quantity"] * line["price"] for line in order["lines"]])
         return math.isclose(order["total"], lines, abs_tol=0.01) and order["total"] < 90
 
@@ -80,7 +89,7 @@ _CASES: dict[str, tuple[Callable[[int], Any], int, str]] = {
         }
         [len(out), math.sum(map(out, row => len(row.label)))]""",
     ),
-    "`where` rules, with the shape's check": (
+    "a shape and two `where` rules": (
         _rules,
         100_000,
         """schema Line { quantity: int, price: float }

@@ -223,6 +223,18 @@ def is_nullable(type_: Type, schemas: Schemas) -> bool:
             return other in (NULL, JSON)
 
 
+def can_warn(type_: Type, schemas: Schemas) -> bool:
+    """Whether a value of this type can be flagged."""
+    ruled = (part for part in walk(type_, schemas) if isinstance(part, RuledType | ObjectType))
+    return any(map(_has_warning, ruled))
+
+
+def _has_warning(owner: RuledType | ObjectType | Branch) -> bool:
+    whens = () if isinstance(owner, RuledType) else owner.whens
+    inner = (branch for when in whens for branch in when)
+    return any(rule.warn for rule in owner.rules) or any(map(_has_warning, inner))
+
+
 def tag_of(member: ObjectType) -> str:
     """The tag that selects this member of a tagged union."""
     tag = member.fields[0].type

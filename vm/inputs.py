@@ -102,7 +102,7 @@ def _value(run: "Run", word: str, name: str, type_: t.Type, given: Any) -> Any:
             if not textual:
                 raise
             return given.text
-        fits = not textual or run.machine.conforms(type_, value)
+        fits = not textual or run.machine.types.conforms(type_, value)
         return value if fits else given.text
     except UnicodeError:
         raise LumaError(Code.INPUT_INVALID, f"{word} {name} is not valid Unicode text") from None

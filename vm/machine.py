@@ -19,7 +19,6 @@ from luma.core.codes import Code
 from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
 from luma.core.limits import SLOT_BYTES
-from luma.core.types import Type, spell
 from luma.core.values import encode
 from luma.vm import heartbeat
 from luma.vm.fanout import Body, parallel, parallel_over
@@ -28,6 +27,7 @@ from luma.vm.interpreter import Interpreted
 from luma.vm.linkage import Linkage
 from luma.vm.opcodes import Op
 from luma.vm.operations import NAMES, Preempted
+from luma.vm.type_tests import TypeTests
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
@@ -51,6 +51,7 @@ class Machine:
         self.run, limits = run, run.limits
         self.linkage = run.program.derived(Linkage, lambda: Linkage(run.program))
         self.linkage.runs += 1
+        self.types = TypeTests(run)
         self.watchers: list[Watcher] = []
         """Opcode hooks. Add them before anything runs: with any, all code is interpreted."""
         self.namespace: dict[str, Any] = NAMES | {
@@ -60,10 +61,10 @@ class Machine:
             "Body": Body,
             "aside": self.aside,
             "attend": self.attend,
-            "bind": self.bind,
-            "cast": self.cast,
+            "bind": self.types.bind,
+            "cast": self.types.cast,
             "caught": self.caught,
-            "conforms": self.conforms,
+            "conforms": self.types.conforms,
             "consts": _Consts(self),
             "context": run.context,
             "environment": self.environment,
@@ -167,10 +168,15 @@ class Machine:
         except Exception as error:
             raise self.locate(error) from None
 
-    def holds(self, code: int | Callable[..., Any], *arguments: Any) -> bool:
+    def holds(self, code: int | Callable[..., Any], value: Any) -> bool:
         """Whether a rule gives true. One that fails to evaluate is not held."""
+        if type(code) is int:
+            try:
+                return self._functions[code](1, value) is True
+            except (Exception, Preempted):
+                pass  # It is pure, so `call` can run it again to see what this means.
         try:
-            return self.call(code, *arguments) is True
+            return self.call(code, value) is True
         except LumaError as error:
             if error.catchable:
                 return False
@@ -296,27 +302,6 @@ class Machine:
 
     def environment(self, name: str, fallback: str | None) -> str:
         return self.run.environment.require(name, fallback)
-
-    def cast(self, type_: Type, value: Any, place: Place) -> Any:
-        return self.run.validator(type_).accept(value, "the value", place)
-
-    def bind(self, type_: Type, value: Any) -> Any:
-        validator = self.run.validator(type_)
-        if (valid := validator.quick(value)) is not ...:
-            return valid
-        verdict = validator.examine(value)
-        if verdict.errors or not verdict.findings:
-            return validator.accept(value, "the value")
-        raise LumaError(
-            Code.FLAGGED_VALUE,
-            f"a flagged value cannot be used as {spell(type_)}: "
-            + "; ".join(map(str, verdict.findings[:5])),
-            help="test schema.findings(value) first, or take a schema without that rule",
-        )
-
-    def conforms(self, type_: Type, value: Any) -> bool:
-        validator = self.run.validator(type_)
-        return validator.quick(value) is not ... or not validator.examine(value).errors
 
     async def invoke(
         self, fiber: Fiber, depth: int, index: int, instance: Any, *arguments: Any

@@ -35,8 +35,11 @@ class Operand(Enum):
         self.table = value if isinstance(value, str) else ""
 
 
+NOT_BELOW, NOT_ABOVE = f"{MIN_INT} <= ", f" <= {MAX_INT}"
+
+
 def _int(expression: str) -> str:
-    return f"_ if {MIN_INT} <= (_ := {expression}) <= {MAX_INT} else checked_int(_)"
+    return f"_ if {NOT_BELOW}(_ := {expression}){NOT_ABOVE} else checked_int(_)"
 
 
 def _float(expression: str) -> str:

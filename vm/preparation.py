@@ -43,6 +43,10 @@ async def prepare(run: "Run") -> list[Any]:
         from luma.vm.telemetry.setup import attach
 
         attach(run, collector)
+    if options.executor == "ray" and not run.offline:
+        from luma.vm.cluster.executor import connect
+
+        run.executor = await connect(run)
     if bytecode.language == "lma" or run.program.declarations("tool"):
         await run.toolbox.prepare()
     if Op.QUERY in ops or Op.COMMAND in ops:

@@ -19,7 +19,7 @@ from msgspec import Struct
 from luma.vm.bytecode import Form
 from luma.vm.layout import pops
 from luma.vm.linkage import Linkage
-from luma.vm.opcodes import Op, Operand
+from luma.vm.opcodes import NOT_ABOVE, NOT_BELOW, Op, Operand
 
 _DEEPEST_EXPRESSION = 24
 _DEEPEST_BLOCK = 90
@@ -158,6 +158,10 @@ class _Writer:
             holes["place"] = name = f"place_{self.index}_{pc}"
             self.bindings[name] = self.linkage.program.place(self.function, instruction)
         base = len(self.stack) - pops(self.linkage.bytecode, op, instruction[1])
+        if op in (Op.ADD_INT, Op.SUB_INT) and (step := self.stack[-1].number):
+            # Adding or taking a constant can overflow at one end only.
+            rises = (op is Op.ADD_INT) != step.startswith("(-")
+            meaning = meaning.replace(NOT_BELOW if rises else NOT_ABOVE, "")
         is_expression = bool(op.outputs) and "{result}" not in meaning
         depth = 1 + max((entry.depth for entry in self.stack[base:]), default=0)
         if depth > _DEEPEST_EXPRESSION or (depth > 1 and not _is_linear(op, meaning)):

@@ -54,7 +54,8 @@ def crash_and_finish(project, gateway, database, *, once, kills, seed):
         if process.returncode < 0:
             killed, decisions = killed + 1, []
             continue
-        assert "error[WRITE_IN_DOUBT]" in (told := log.read_text()), told
+        told = log.read_text()
+        assert "error[WRITE_IN_DOUBT]" in told, told
         sent = {row[0] for row in database.sql("select id from outbox")}
         doubts = re.findall(r'^  (\S+)  command send .*"id":\s?(\d+)', told, re.MULTILINE)
         assert doubts, told

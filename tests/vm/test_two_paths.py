@@ -45,6 +45,8 @@ def test_generated_programs_agree(runtime, source):
         ("n = 0; 1 + (7 / n) * 2", "division by zero", 15),
         ("n = 9223372036854775807; (n - 1) + (n + 1)", "64-bit", 39),
         ("xs = [1]; i = 3; xs[0] + xs[i]", "index 3 is out of range", 26),
+        ("n = -9223372036854775807; (n + 2) + (n - 2)", "64-bit", 40),
+        ("n = -9223372036854775807; (n - -2) + (n + -2)", "64-bit", 41),
         ("x = 1e308; map([x], y => y * 10.0)", "finite", 28),
     ],
 )

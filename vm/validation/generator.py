@@ -76,9 +76,6 @@ class _Writer:
             else "return ..."
         )
 
-    def reaches(self, type_: t.Type) -> list[t.Type]:
-        return list(t.walk(type_, self.schemas))
-
     # Statements that settle the variable `x`.
 
     def check(self, type_: t.Type, x: str, path: str) -> Lines:
@@ -190,7 +187,7 @@ class _Writer:
 
     def union(self, type_: t.UnionType, name: str) -> Lines:
         checks = [self.function(member) for member in type_.members]
-        if any(type_ in self.reaches(member) for member in type_.members):
+        if any(type_ in t.walk(member, self.schemas) for member in type_.members):
             # Each member would try the nested values again, which is exponential in their depth.
             self.memoises = True
             self.tables += [f"{name}_{check} = remembered({check})" for check in checks]
@@ -203,7 +200,7 @@ class _Writer:
         lines = []
         for member, check in zip(type_.members, checks, strict=True):
             lines.append(f"if (y := {check}(x)) is not ...: return y")
-            if any(map(_warns, self.reaches(member))):
+            if t.can_warn(member, self.schemas):
                 break  # It may fit with a finding, which only the reporting form can tell.
         return [*lines, "return ..."]
 
@@ -276,14 +273,3 @@ class _Writer:
                     lines.append(f"if {test}: return ...")
         lines += [self.when(owner, when) for when in branch.whens]
         return lines + self.rules(branch.rules, owner, "out", "path", case)
-
-
-def _warns(type_: t.Type) -> bool:
-    if isinstance(type_, t.RuledType | t.ObjectType) and any(rule.warn for rule in type_.rules):
-        return True
-    return isinstance(type_, t.ObjectType) and _branches_warn(type_.whens)
-
-
-def _branches_warn(whens: Iterable[tuple[t.Branch, ...]]) -> bool:
-    branches = (branch for when in whens for branch in when)
-    return any(any(r.warn for r in b.rules) or _branches_warn(b.whens) for b in branches)
