@@ -16,7 +16,7 @@ from typing import Any
 
 from bench.report import Row, check
 
-CONNECTIONS, REQUESTS, ROUNDS, SCRIPTS = 32, 3000, 5, 100_000
+CONNECTIONS, REQUESTS, ROUNDS, SCRIPTS = 32, 2000, 4, 100_000
 TEXT = '''
 import base64, os, subprocess, time
 
@@ -139,6 +139,7 @@ def measure() -> Iterator[Row]:
             "many": (many, script(USE), encoded, REQUESTS),
             "rare": (many, script('DISCOVER "base64"'), b"a-text.Base64Encode", 200),
             "common": (many, script('DISCOVER "parse invoice"'), b"system0.ParseInvoice0", 200),
+            "all": (many, script('DISCOVER "system one"'), b"40 of 5000 verbs", 200),
         }
         best = dict.fromkeys(cases, float("inf"))
         for _ in range(ROUNDS):
@@ -151,7 +152,11 @@ def measure() -> Iterator[Row]:
         yield rate("lma: one `USE` of an `async` tool", 1e6 / best["async"], at_least=1 / 3)
         yield rate("`POST /api/adapters`", 1e6 / best["adapter"])
         yield Row("lma: `USE` among 5,000 tools", best["many"], best["use"], "µs", "ten", 1.1)
-        for name, what in (("rare", "one match"), ("common", "1,400 matches")):
+        for name, what in (
+            ("rare", "one matches"),
+            ("common", "1,400 match"),
+            ("all", "all match"),
+        ):
             title = f"lma: `DISCOVER` among 5,000 tools, {what}"
             yield Row(title, best[name], best["many"], "µs", "`USE`", 10)
 

@@ -15,7 +15,9 @@ from luma.cli.server.messages import Refusal
 from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.json_text import InvalidJson, parse
-from luma.vm.planes.host import Host, Visit
+from luma.vm.planes.host import OWNER, Host, Visit
+from luma.vm.planes.hostfile import HostFile
+from luma.vm.planes.scope import EVERYTHING
 
 _BODY_SECONDS = 30
 
@@ -45,23 +47,23 @@ class Door:
         self._logged = ""
         self.evicting = False
 
-    def check_host(self) -> bool:
-        """Whether the host has callers. What is wrong with its file goes to the log alone."""
+    def check_host(self) -> HostFile:
+        """What is wrong with the host's file goes to the log alone."""
         try:
-            has_callers = self._host.file().has_callers
+            file = self._host.file()
         except LumaError as error:
             raise self._broken(error) from None
-        if not has_callers and not self._local:
+        if not file.has_callers and not self._local:
             raise Refusal(503, Code.CONFIG_INVALID, "off loopback, luma.toml must have [callers]")
         self._logged = ""
-        return has_callers
+        return file
 
     def identify(self, request: web.BaseRequest) -> Visit:
-        headers = request.headers
-        if self.check_host():
+        headers, file = request.headers, self.check_host()
+        if file.has_callers:
             scheme, _, token = headers.get("Authorization", "").partition(" ")
             try:
-                visit = self._host.authenticate(token.strip())
+                visit = self._host.authenticate(file, token.strip())
             except LumaError as error:
                 raise self._broken(error) from None
             if visit and scheme.lower() == "bearer":
@@ -78,7 +80,7 @@ class Door:
                 "without [callers] in luma.toml, only same-origin requests to localhost get in"
             )
             raise Refusal(403, Code.TOOL_DENIED, message)
-        return self._host.visit()
+        return Visit(self._host, OWNER, EVERYTHING, file=file)
 
     async def body(self, request: web.BaseRequest) -> Any:
         """The request's JSON. No body at all is an empty object."""
@@ -104,7 +106,7 @@ class Door:
     def enter(self, visit: Visit) -> None:
         """Take a place for a run. Where there are other callers, one may fill only half."""
         name = visit.caller.name
-        shared = name and len(self._host.file().callers) > 1
+        shared = visit.file and len(visit.file.callers) > 1
         if len(self._tasks) >= self._max_runs or (
             shared and 2 * self._running[name] >= self._max_runs
         ):

@@ -151,9 +151,9 @@ class Routes:
 
     async def examples(self, request: web.BaseRequest) -> web.Response:
         """An example may name any verb, so a caller with a scope is shown none."""
-        whole = self._door.identify(request).scope.whole
+        visit = self._door.identify(request)
         examples = []
-        for entry in self._host.file().examples if whole else ():
+        for entry in visit.file.examples if visit.file and visit.scope.whole else ():
             try:
                 source = (self._host.root / entry.file).read_text("utf-8-sig", "replace")
             except OSError as error:

@@ -20,6 +20,8 @@ from luma.vm.runtime import Runtime
 
 MAX_BODY = 4 * BYTES["MB"]
 MAX_RUNS = 256
+_COLLECT_OFTEN = 2000, 10, 10
+"""A command's lazy thresholds would let the cyclic garbage of many requests pile up."""
 GRACE_SECONDS = 5.0
 """How long a stopping server lets the runs under way go on."""
 
@@ -70,6 +72,7 @@ async def serve_until_signalled(
         loop.add_signal_handler(number, stopping.set)
     async with serving(host, address, port, max_body=max_body, max_runs=max_runs) as url:
         gc.freeze()
+        gc.set_threshold(*_COLLECT_OFTEN)
         print(f"Serving {host.root} at {url}", file=sys.stderr)
         await stopping.wait()
         print("Stopping", file=sys.stderr)

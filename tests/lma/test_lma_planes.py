@@ -1,12 +1,18 @@
 import json
 import subprocess
 import sys
+from itertools import product
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from luma.vm import run
 from luma.vm.planes import catalog
 from luma.vm.planes.host import Caller, Host
+from luma.vm.planes.listing import Listing, Verb, search
+from luma.vm.planes.scope import Scope
+from luma.vm.tools.runner import Function
 from tests.support.hosting import KIT, program_of
 from tests.support.project import require_program
 
@@ -84,6 +90,23 @@ def test_discover_ranks_by_name_then_description(install):
     assert refs(install.shows('DISCOVER "INVOICE"')) == by_name
     assert refs(install.shows("DISCOVER the old invoices"))[0] == "kit.Archive"
     assert install.shows('DISCOVER "{{q}}"', q="zebra") == ["--- discover: 0 verbs ---"]
+
+
+@given(st.lists(st.text("abc", min_size=1, max_size=3), max_size=10), st.sets(st.integers(0, 26)))
+def test_search_agrees_with_a_plain_ranking(words, allowed):
+    names = ["".join(letters) for letters in product("abc", repeat=3)]
+    verbs = [Verb(f"tool:x.{n}", Function(n, n[::-1] * 2, {})) for n in names]
+    query, counted = " ".join(words), [w for w in dict.fromkeys(words) if w != "a"][:7] or words[:1]
+
+    def rank(verb):
+        name, text = verb.function.name, verb.function.description
+        found = [word for word in counted if word in name or word in text]
+        return len(found), sum(word in name for word in found), name.endswith(query)
+
+    visible = [verbs[index] for index in sorted(allowed)]
+    expected = sorted([v for v in visible if not words or rank(v)[0]], key=rank, reverse=True)
+    listings, scope = [Listing(verbs[:9]), Listing(verbs[9:])], Scope(v.ref for v in visible)
+    assert search(listings, query, scope, 5) == (expected[:5], len(expected))
 
 
 def test_discover_shows_forty_at_most(install):

@@ -137,6 +137,14 @@ def test_other_paths_and_methods(client):
     assert refused(client.send("GET", "/playground/../routes.py")) == (404, "USAGE")
 
 
+def test_a_change_to_the_host_file_shows_in_the_next_request(client, install):
+    for price in (0, 1, 0):
+        install.configure(f'[prices]\n"tool:kit.Echo" = {price}')
+        assert client.run("USE kit.Echo")[1]["trace"][0]["metered"] is bool(price)
+    install.write("luma.toml", "")
+    assert client.use("kit/Echo")[0] == 404
+
+
 def test_the_adapter_route(client):
     assert client.use("kit/Upper", {"text": "{{a}}"}) == (200, {"ok": True, "result": "{{A}}"})
     assert client.use("kit/Echo") == (200, {"ok": True, "result": {}})

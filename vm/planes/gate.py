@@ -56,7 +56,7 @@ class Gate:
         self.deadline = monotonic() + self.host.seconds
         self._runtime, self._catalog = runtime, Catalog.of(runtime, self.host)
         self._state_dir = state_dir or self.host.state_dir
-        self._calls = 0
+        self._calls, self._just_read = 0, visit.file
 
     def narrow(self, patterns: list[str]) -> None:
         try:
@@ -75,7 +75,9 @@ class Gate:
         return survey
 
     def refresh(self) -> None:
-        self._catalog.refresh()
+        just_read, self._just_read = self._just_read, None
+        if just_read is not self._catalog.file:
+            self._catalog.refresh()
 
     def price(self, ref: str) -> float:
         """As of the last `refresh`, `find` or `survey`."""
@@ -87,7 +89,7 @@ class Gate:
         return self._stored_meter().left(self.caller.name, self.caller.credits)
 
     async def find(self, ref: str) -> Target:
-        self._catalog.refresh()
+        self.refresh()
         full = qualified(ref)
         if self.scope.allows(full) and (target := await self._catalog.find(full, self)):
             return target

@@ -58,6 +58,8 @@ class Visit(Struct):
     caller: Caller
     scope: Scope
     trace: list[Call] = []
+    file: HostFile | None = None
+    """`luma.toml` as it was when a request arrived, which is fresh enough for its first call."""
     patient: bool = True
     """Whether a cancelled run lets its calls end. A server cancels only when it cannot wait."""
 
@@ -66,16 +68,18 @@ class Variables(Mapping[str, str]):
     """The process's environment, then the root's `.env` as it is now."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path = str(path)
         self._watched: Watched | None = None
         self._file: dict[str, str] = {}
 
     def _current(self) -> dict[str, str]:
+        if not os.access(self._path, os.F_OK):
+            return {}
         if self._watched is None or self._watched.changed():
             from luma.core.dotenv import read_dotenv
 
-            watched = Watched(str(self._path))
-            self._file, self._watched = read_dotenv(self._path), watched
+            watched = Watched(self._path)
+            self._file, self._watched = read_dotenv(Path(self._path)), watched
         return self._file
 
     def __getitem__(self, name: str) -> str:
@@ -135,9 +139,9 @@ class Host:
             raise LumaError(Code.USAGE, message, help=error.help) from None
         return Visit(self, caller, scope)
 
-    def authenticate(self, token: str) -> Visit | None:
-        """A visit by the one caller in `luma.toml` whose bearer token this is."""
-        file, given = self.file(), token.encode(errors="replace")
+    def authenticate(self, file: HostFile, token: str) -> Visit | None:
+        """A visit by the one caller in `file` whose bearer token this is."""
+        given = token.encode(errors="replace")
         names = [
             name
             for name, entry in file.callers.items()
@@ -153,4 +157,4 @@ class Host:
             if (secret := self.variables.get(variable))
         }
         caller = Caller(names[0], entry.scope, credentials, entry.credits)
-        return Visit(self, caller, file.scopes[names[0]])
+        return Visit(self, caller, file.scopes[names[0]], file=file)

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from heapq import nsmallest
+from itertools import chain, compress, repeat
+from operator import add, contains
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
@@ -11,7 +13,8 @@ from luma.core.values import preview
 from luma.vm.planes.scope import Scope
 from luma.vm.tools.runner import Function
 
-_MOST_WORDS = 12
+_MOST_WORDS, _IN_TEXT, _IN_NAME = 7, 32, 4
+"""With 3 for a name's ending, the highest score is 255."""
 _FILLERS = frozenset({"a", "an", "and", "as", "for", "from", "in", "of", "on", "the", "to", "with"})
 
 
@@ -45,54 +48,74 @@ class Verb(Struct, frozen=True):
         ]
 
 
+class _Column:
+    """One text for each verb."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self._texts, self._whole = texts, "".join(texts)
+
+    def hits(self, part: str) -> int:
+        """A number with a byte for each text, which is 1 if the text holds `part`."""
+        if part not in self._whole:
+            return 0
+        return int.from_bytes(bytes(map(contains, self._texts, repeat(part))))
+
+
 class Listing:
     """The verbs of one module or server, kept until they change."""
 
     def __init__(self, verbs: Iterable[Verb]) -> None:
         self.verbs = sorted(verbs, key=lambda verb: verb.ref)
-        self.names = [verb.shown.casefold() for verb in self.verbs]
-        self.texts = [
-            f"{name}\n{verb.function.description.casefold()}"
-            for name, verb in zip(self.names, self.verbs, strict=True)
-        ]
-        self.whole = "\n".join(self.texts)
+        names = [f".{_folded(verb.shown)}\n" for verb in self.verbs]
+        descriptions = [verb.function.description.casefold() + "\n" for verb in self.verbs]
+        self._names, self._texts = _Column(names), _Column(list(map(add, names, descriptions)))
+        self._masks: WeakKeyDictionary[Scope, bytes] = WeakKeyDictionary()
 
     def visible(self, scope: Scope) -> list[Verb]:
-        return self.verbs if scope.whole else [v for v in self.verbs if scope.allows(v.ref)]
+        return self.verbs if scope.whole else list(compress(self.verbs, self._mask(scope)))
+
+    def scores(self, query: str, words: list[str], scope: Scope) -> bytes:
+        """A byte for each verb, 0 if it is hidden or no match. They are summed as one large number,
+        which keeps the loops over thousands of verbs out of Python."""
+        total = 0
+        for word in words:
+            if hits := self._texts.hits(word):
+                total += _IN_TEXT * hits + _IN_NAME * self._names.hits(word)
+        if total:
+            total += self._names.hits(f"{query}\n") + 2 * self._names.hits(f".{query}\n")
+            if not scope.whole:
+                total &= int.from_bytes(self._mask(scope))
+        return total.to_bytes(len(self.verbs))
+
+    def _mask(self, scope: Scope) -> bytes:
+        if scope not in self._masks:
+            self._masks[scope] = bytes(255 * scope.allows(verb.ref) for verb in self.verbs)
+        return self._masks[scope]
 
 
 def search(listings: list[Listing], query: str, scope: Scope, most: int) -> tuple[list[Verb], int]:
     """The best matches, and how many there are in all. An empty query matches everything.
 
-    More of the query's words is better; then a word in the name beats one in the description, and
-    a name that ends with the query beats both. Among equals the shorter name comes first.
+    What counts most is how many of the query's words a verb has, then how many are in its name,
+    then whether its name ends with the query. Equals keep the order of the host file.
     """
-    query = query[:500].strip().casefold()
+    query = _folded(query[:500].strip())
     if query in ("", "*"):
-        verbs: list[Verb] = []
-        total = 0
-        for listing in listings:
-            total += len(visible := listing.visible(scope))
-            verbs += visible[: most - len(verbs)]
-        return verbs, total
+        verbs = list(chain.from_iterable(listing.visible(scope) for listing in listings))
+        return verbs[:most], len(verbs)
     words = _words(query)
-    ranks: list[tuple[int, str, Verb]] = []
-    for listing in listings:
-        scores: dict[int, int] = {}
-        names = listing.names
-        for word in words:
-            if word in listing.whole:
-                for index in [i for i, text in enumerate(listing.texts) if word in text]:
-                    scores[index] = scores.get(index, 0) + (
-                        1_100_000 if word in names[index] else 1_000_000
-                    )
-        ranks += [
-            (len(name) - score - 50_000 * name.endswith(query), verb.ref, verb)
-            for index, score in scores.items()
-            for name, verb in [(names[index], listing.verbs[index])]
-            if scope.whole or scope.allows(verb.ref)
-        ]
-    return [rank[2] for rank in nsmallest(most, ranks)], len(ranks)
+    scores = b"".join([listing.scores(query, words, scope) for listing in listings])
+    verbs = list(chain.from_iterable(listing.verbs for listing in listings))
+    best: list[Verb] = []
+    for score in sorted(set(scores) - {0}, reverse=True):
+        index = -1
+        while len(best) < most and (index := scores.find(score, index + 1)) >= 0:
+            best.append(verbs[index])
+    return best, len(scores) - scores.count(0)
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace(":", ".")
 
 
 def _words(query: str) -> list[str]:
