@@ -27,6 +27,7 @@ _CONTEXT_TOKENS = 8192
 _ANSWER_TOKENS = 2048
 """A small model can go on for ever."""
 _TEMPERATURE = 0.2
+_MOST_THREADS = 8
 _ERRORS_ONLY = 1
 
 _loading = threading.Lock()
@@ -114,6 +115,12 @@ def _load(path: Path) -> tuple[str, str]:
     return f"{server.listening_address}/v1", key
 
 
+def _threads() -> int:
+    """Half the cores. The threads spin for each other, so one without a core stalls them all."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(max(cores // 2, 1), _MOST_THREADS)
+
+
 def _start(path: Path) -> tuple[Any, str]:
     with needs_extra("local", "the local model"):
         import xllamacpp
@@ -123,6 +130,7 @@ def _start(path: Path) -> tuple[Any, str]:
     params.hostnames, params.port, params.api_keys, params.ui = ["127.0.0.1"], 0, [key], False
     params.n_ctx, params.n_parallel, params.cache_ram_mib = _CONTEXT_TOKENS, 1, 0
     params.sampling.temp, params.verbosity, params.warmup = _TEMPERATURE, _ERRORS_ONLY, False
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _threads()
     try:
         return xllamacpp.Server(params), key
     except RuntimeError as error:

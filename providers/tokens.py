@@ -11,7 +11,7 @@ USUAL_BYTES = 4
 """Of one token."""
 SMALLEST_CONTEXT = 256
 """A server that counts fewer tokens than this is not really counting."""
-TEMPLATE_TOKENS = 64
+TEMPLATE_TOKENS = 128
 """What a chat template may add to a conversation."""
 TOOL_TOKENS = 700
 """The instructions that a provider adds for tools or a schema."""
@@ -23,6 +23,8 @@ _PAGE_BYTES = 2_000
 """A guess, for a PDF whose pages are listed in a compressed stream."""
 
 _PUNCTUATION = string.punctuation.encode()
+_WORD_MARKS = b" " * 33 + b"x" * 223
+"""Turns white space into blanks and all else into `x`, so that words are quick to count."""
 
 
 def attachments(messages: Iterable[Message]) -> list[Attachment]:
@@ -52,8 +54,9 @@ def was_cut(system: str, messages: Iterable[Message], reply: Reply) -> bool:
     assert usage
     read = usage.input_tokens
     text = " ".join([system, *_texts(messages)]).encode()
-    words = text.translate(None, _PUNCTUATION).split()
-    if read + usage.cached_tokens < max(0.8 * len(words), sum(map(len, words)) / 20):
+    marks = text.translate(_WORD_MARKS, _PUNCTUATION)
+    letters = marks.count(b"x")
+    if read + usage.cached_tokens < max(0.8 * marks.count(b"x "), letters / 20):
         return True
     at_a_boundary = (read + 8) % 1024 <= 16 and read > 2000
     return reply.cuts_prompts and at_a_boundary and len(text) > 4.5 * read

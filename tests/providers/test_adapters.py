@@ -217,8 +217,9 @@ def test_reasoning_is_turned_off_where_it_would_rule_out_tools():
         ),
         (
             "anthropic",
-            """{"content": [{"type": "new"}, {"type": "text", "text": "ok"}], "usage": {"input_tokens": 10,
-            "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30, "output_tokens": 20}}""",
+            """{"content": [{"type": "new"}, {"type": "text", "text": "ok"}],
+            "usage": {"input_tokens": 10, "cache_read_input_tokens": 60,
+            "cache_creation_input_tokens": 30, "output_tokens": 20}}""",
             Usage(100, 20, 60, 30),
         ),
         (
@@ -231,7 +232,8 @@ def test_reasoning_is_turned_off_where_it_would_rule_out_tools():
         ("openai-compatible", '{"choices": [{"message": {"content": "ok"}}]}', None),
         (
             "openai-compatible",
-            """{"choices": [{"message": {"content": [{"type": "thinking"}, {"type": "text", "text": "ok"}]}}],
+            """{"choices": [{"message": {"content": [{"type": "thinking"},
+            {"type": "text", "text": "ok"}]}}],
             "usage": {"prompt_tokens": 0, "completion_tokens": 0}}""",
             None,
         ),

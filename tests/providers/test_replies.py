@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from luma.core.errors import LumaError
 from luma.core.limits import Limits
+from luma.core.settings import ModelSettings
 from luma.providers import retries
 from luma.providers.adapters.openai import Compatible
 from luma.providers.faults import wait_hint
@@ -264,8 +265,6 @@ def test_a_prompt_that_the_server_cut_is_an_overflow(gateway, prompt, counted, o
 
 
 def assembled(provider, whole, cuts=()):
-    from luma.core.settings import ModelSettings
-
     adapter = Caller(ModelSettings(provider, "m")).client.adapter
     stream, ends = EventStream(adapter.assembler(), 1 << 20, None), [0, *sorted(cuts), None]
     for start, end in itertools.pairwise(ends):
@@ -294,8 +293,6 @@ def test_streamed_calls_that_share_an_index_are_told_apart_by_id():
 
 
 def test_reasoning_goes_back_with_the_calls_that_it_led_to():
-    from luma.core.settings import ModelSettings
-
     call = {"function": {"name": "a", "arguments": {"n": 1}}, "extra_content": {"google": "signed"}}
     message = {"tool_calls": [call], "reasoning_details": [{"data": "opaque"}]}
     adapter = Compatible(ModelSettings())

@@ -6,9 +6,11 @@ import resource
 import ssl
 import subprocess
 import sys
+import threading
 import tracemalloc
 import zlib
 from contextlib import asynccontextmanager
+from itertools import pairwise
 
 import pytest
 import trustme
@@ -123,7 +125,7 @@ def test_it_does_not_matter_where_packets_end(body, compressed, cuts):
     header = b"Content-Encoding: gzip\r\n" * compressed
     whole = chunked(gzip.compress(body) if compressed else body, headers=header)
     ends = [0, *sorted(cuts), len(whole) + 200]
-    script = [step for a, b in zip(ends, ends[1:], strict=False) for step in (whole[a:b], 0.001)]
+    script = [step for a, b in pairwise(ends) for step in (whole[a:b], 0.001)]
 
     async def main():
         async with serving(script) as server:
@@ -416,8 +418,6 @@ print(caller.fan_out(["x"] * 200, 200).count("ok"))
 
 @pytest.mark.parametrize("hard_limit", [64, 1000])
 def test_the_open_file_limit_is_raised_or_else_kept(gateway, hard_limit):
-    import threading
-
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= hard_limit
     together = threading.Barrier(200 if hard_limit > 200 else 1, timeout=30)
     gateway.respond = lambda request: (together.wait(), "ok")[1]
