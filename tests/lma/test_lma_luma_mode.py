@@ -127,9 +127,17 @@ def test_the_environments_model_is_for_the_owner_alone(client, install, gateway)
     assert len(gateway.requests) == 1
 
 
-def test_an_endless_program_stalls_nobody_and_is_stopped(install):
-    install.host.seconds = 8
-    endless = ECHO + "tool Echo({n: 1})\nn = 1\nwhile n > 0 { n = n % 7 + 1 }"
+@pytest.mark.parametrize(
+    "work",
+    [
+        "n = 1\nwhile n > 0 { n = n % 7 + 1 }",
+        "a: json = 1\nb: json = 1\nfor i in range(99) { a = [a, a]; b = [b, b] }\na == b",
+    ],
+    ids=["a loop", "one operation that never lets go of the interpreter"],
+)
+def test_an_endless_program_stalls_nobody_and_is_stopped(install, work):
+    install.host.seconds = 5
+    endless = ECHO + "tool Echo({n: 1})\n" + work
     with served(install.host) as client, ThreadPoolExecutor(1) as pool:
         running = pool.submit(client.run, endless, "luma")
         wait_until(lambda: install.calls)
