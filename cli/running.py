@@ -1,9 +1,9 @@
 """A run at the command line: its standard output, its signals, and what it reports at the end."""
 
-import asyncio
 import os
 import signal
 import sys
+from contextlib import suppress
 from hashlib import sha256
 from time import monotonic
 from typing import Any, BinaryIO
@@ -19,6 +19,7 @@ from luma.core.spool import Spool
 from luma.core.values import encode, least_size
 from luma.vm.execution import Run
 from luma.vm.options import Options
+from luma.vm.preparation import needs_loop
 from luma.vm.program import Program
 from luma.vm.runtime import Runtime, new_event_loop
 
@@ -46,9 +47,12 @@ def run_program(program: Program, options: Options) -> int:
                 await run.execute(deliver)
 
     failure = None
-    loop = new_event_loop() if run.machine.linkage.suspending else asyncio.new_event_loop()
     try:
-        loop.run_until_complete(execute())
+        if needs_loop(run):
+            new_event_loop().run_until_complete(execute())
+        else:
+            with suppress(StopIteration):
+                execute().send(None)
     except LumaError as error:
         failure = error
     if run.profile:

@@ -1,6 +1,5 @@
 """One run of a program: its surroundings, its subsystems, and its life from start to finish."""
 
-import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -20,13 +19,14 @@ from luma.core.host import Problem, Validator
 from luma.core.limits import parse_limits, parse_quantity
 from luma.core.spool import Spool
 from luma.core.types import Type
+from luma.vm import lazy_asyncio as asyncio
 from luma.vm.bytecode import Declaration
 from luma.vm.environment import Environment
 from luma.vm.fiber import Fiber, Layer, ended
 from luma.vm.findings import Finding, Findings
 from luma.vm.machine import Machine
 from luma.vm.options import Hooks, Options
-from luma.vm.preparation import prepare
+from luma.vm.preparation import needs_loop, prepare
 from luma.vm.program import Program
 from luma.vm.telemetry.events import Recorder
 from luma.vm.usage import Progress, Spending, Usage
@@ -244,7 +244,7 @@ class Run:
         """Run to the end. `deliver` gets the value, perhaps a Spool, before the journal goes."""
         try:
             async with self.cleanup:
-                value = await self._supervise()
+                value = await (self._supervise() if needs_loop(self) else self._main())
                 if deliver:
                     deliver(value)
                 elif isinstance(value, Spool):

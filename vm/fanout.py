@@ -1,6 +1,5 @@
 """The scheduler's two ways to fork: `parallel over` and `parallel`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sized
 from time import monotonic
 from typing import Any
@@ -11,6 +10,7 @@ from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.spool import Spool
 from luma.core.values import BadRow
+from luma.vm import lazy_asyncio as asyncio
 from luma.vm.bytecode import Fanout
 from luma.vm.fiber import Fiber, ended
 from luma.vm.operations import SKIPPED
@@ -76,7 +76,7 @@ def _foremost(errors: list[LumaError]) -> LumaError:
     return chosen
 
 
-async def _join(tasks: list[asyncio.Task[Any]]) -> None:
+async def _join(tasks: "list[asyncio.Task[Any]]") -> None:
     """Wait for `tasks`, which may grow meanwhile, and pass a cancellation on to them."""
     try:
         for task in tasks:

@@ -1,11 +1,11 @@
 """A fiber: one line of control through a program, and the one door through which effects pass."""
 
-import asyncio
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from luma.core.diagnostics import Place
 from luma.core.effects import Access, Effect
+from luma.vm import lazy_asyncio as asyncio
 from luma.vm.telemetry.events import UNWATCHED, EventType, RecordedSpan, Span, new_event
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ Every function entry and loop compares with one global, GATE. That is usually th
 depth; the heartbeat sets it to -1, which sends the next check to `attend` or `pause`.
 """
 
-import asyncio
 import os
 import sys
 import threading
@@ -21,6 +20,7 @@ from luma.core.errors import LumaError
 from luma.core.limits import SLOT_BYTES
 from luma.core.values import encode
 from luma.vm import heartbeat
+from luma.vm import lazy_asyncio as asyncio
 from luma.vm.fanout import Body, parallel, parallel_over
 from luma.vm.fiber import Fiber
 from luma.vm.interpreter import Interpreted

@@ -58,6 +58,15 @@ async def prepare(run: "Run") -> list[Any]:
     return arguments
 
 
+def needs_loop(run: "Run") -> bool:
+    """Whether the run can ever wait. If not, it needs no event loop."""
+    options, program = run.options, run.program
+    if run.embedded or run.machine.linkage.suspending or program.bytecode.declarations:
+        return True
+    served = program.bytecode.language == "lma" or options.executor != "local"
+    return bool(served or options.timeout or options.trace_file or _collector(run))
+
+
 def _collector(run: "Run") -> str | None:
     """Where OpenTelemetry's own variables say that spans go. They are not read from `.env`."""
     variables = os.environ if run.options.environment is None else run.options.environment

@@ -1,6 +1,5 @@
 """The Python API: `run`, `run_async`, and the `Runtime` that many runs can share."""
 
-import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
@@ -9,6 +8,7 @@ from typing import Any, Self, TypeVar
 from luma.core.codes import Code
 from luma.core.diagnostics import closest
 from luma.core.errors import LumaError
+from luma.vm import lazy_asyncio as asyncio
 from luma.vm.execution import Result, Run
 from luma.vm.options import Options
 from luma.vm.program import Program
@@ -16,7 +16,7 @@ from luma.vm.program import Program
 T = TypeVar("T")
 
 
-def new_event_loop() -> asyncio.AbstractEventLoop:
+def new_event_loop() -> "asyncio.AbstractEventLoop":
     try:
         import uvloop
     except ImportError:

@@ -130,3 +130,12 @@ def test_running_one_imports_no_compiler_and_no_http_client(tmp_path):
         [sys.executable, "-c", script, "run", tmp_path / "x.lumac"], capture_output=True
     )
     assert (json.loads(done.stdout), done.stderr) == (VALUE, b"[]\n")
+
+
+def test_a_program_without_effects_imports_no_event_loop(project):
+    project.write("x.lumac", dump(compile_text("map([1], x => x + 1)").bytecode))
+    project.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    outcome = project.cli("lumavm", "run", "x.lumac")
+    assert (
+        outcome.value == [2] and "luma.vm.machine" in outcome.err and " asyncio" not in outcome.err
+    )
