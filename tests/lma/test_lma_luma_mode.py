@@ -110,7 +110,11 @@ def test_models_are_the_hosts_and_are_metered(callers, client, install, gateway)
         ("model:Small", True, True)
     ]
     assert reply["trace"][0]["ms"] > 0
-    assert KEY not in json.dumps(client.run(source + "agent.describe(A)", "luma", token="ann"))
+    described = json.dumps(
+        client.run(source + "agent.describe(A)", "luma", token="ann")[1]["result"]
+    )
+    assert "Small" in described
+    assert KEY not in described and gateway.url not in described
     assert code(client.run(source + "A().go()", "luma", token="bob")) == "UNKNOWN_NAME"
     assert code(client.run('ask "Hi" -> string', "luma", token="ann")) == "CAPABILITY_MISSING"
     many = source + "parallel over n in range(9) { A().go() }"
