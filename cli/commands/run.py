@@ -145,6 +145,8 @@ def _read_inputs(name: str | None, limits: Limits) -> dict[str, Any]:
 
 def _parameters(program: Program) -> str:
     bytecode = program.bytecode
+    if bytecode.language == "lma":
+        return "\nAn lma script takes any input that it names: --input NAME=TEXT, or --inputs FILE."
     lines = []
     for word, fields in (("input", bytecode.inputs), ("context", bytecode.contexts)):
         for field in fields:

@@ -40,3 +40,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+SCRIPTS = re.findall(
+    r"^```python\n(.*?)^```", (REPOSITORY / "docs/running.md").read_text(), re.S | re.M
+)
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=range(len(SCRIPTS)))
+def test_the_python_api_as_documented(script):
+    assert "assert " in script
+    exec(script, {})
