@@ -41,6 +41,8 @@ class Statement:
         self.subject = f"{declaration.kind} `{declaration.name}`"
         self.settings = settings = run.settings(declaration, StatementSettings)
         self.parameters = run.validator(declaration.parameters)
+        self.is_discreet = run.program.has_sensitive_fields
+        """Any parameter might hold the value of a `@sensitive` field."""
         result = declaration.result
         self.shape = None if result is None else Shape(run, self.subject, result, settings)
         self.template = run.program.derived(
@@ -82,19 +84,6 @@ class Statement:
                 error.message = quoted.sub(HIDDEN, error.message)
                 error.notes = [quoted.sub(HIDDEN, note) for note in error.notes]
         return error
-
-    @cached_property
-    def is_discreet(self) -> bool:
-        """Whether the program has `@sensitive` fields, whose values any parameter might hold."""
-        bytecode = self.run.program.bytecode
-        given = t.ObjectType((*bytecode.inputs, *bytecode.contexts))
-        roots = (self.declaration.parameters, given, *bytecode.schemas.values())
-        return any(
-            field.sensitive
-            for type_ in t.walk(t.TupleType(roots), bytecode.schemas)
-            if isinstance(type_, t.ObjectType)
-            for field in type_.fields
-        )
 
 
 def _texts(value: Any) -> Iterator[str]:
