@@ -44,7 +44,9 @@ class Asker:
         for agent, asks in waiting:
             for site, place in asks:
                 try:
-                    agent.profile.form(site)
+                    form = agent.profile.form(site)
+                    for model in () if self.run.offline else form.solver.models:
+                        await model.load()
                 except LumaError as error:
                     error.place = error.place or place
                     raise

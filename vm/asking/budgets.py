@@ -198,8 +198,9 @@ class Budget:
         """The highest `max_tokens` that fits, if any. Halving keeps the kinds of request few."""
         cap = talk.shortened.cap if talk.shortened else self.cap or 0
         while talk.question.agent.settings.max_tokens is None and (cap := cap // 2) >= _LOWEST_CAP:
-            if not self._in_the_way(self._needs(talk.model, request, cap)):
+            if not (ceiling := self._in_the_way(wanted := self._needs(talk.model, request, cap))):
                 return Shortened(cap, refusal)
+            refusal = ceiling.refusal(wanted)
         return refusal
 
 

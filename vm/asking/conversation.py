@@ -105,7 +105,7 @@ class Conversation:
                 return flagged
             else:
                 tries = f"{repairs + 1} attempt{'s' if repairs else ''}"
-                subject = f"model {self.model.name} gave no valid {self.form.name} in {tries}"
+                subject = f"model `{self.model.name}` gave no valid {self.form.name} in {tries}"
                 raise invalid(subject, self.form, judged)
             self.add(_sendable(turn), User(self._feedback(judged)))
 
@@ -152,7 +152,7 @@ class Conversation:
 
     def fit_to_show(self, error: LumaError) -> LumaError:
         if self.form.sensitive and error.code in _QUOTING:
-            message = f"model {self.model.name} gave no answer: {WITHHELD}"
+            message = f"model `{self.model.name}` gave no answer: {WITHHELD}"
             return LumaError(error.code, message, help=error.help, fatal=not error.catchable)
         return error
 

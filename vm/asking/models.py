@@ -107,7 +107,7 @@ class Model:
             declared = "add" if self.place else f"declare `model {DEFAULT} {{ … }}` with"
             raise LumaError(
                 Code.CONFIG_INVALID,
-                f"{purpose} needs a price, and none is known for model {self.name}",
+                f"{purpose} needs a price, and none is known for model `{self.name}`",
                 help=f"{declared} `price: {{input: …, output: …}}`, in dollars per million tokens",
                 place=self.place,
             )
@@ -121,6 +121,11 @@ class Model:
         except LumaError as error:
             error.place = self.place
             raise
+
+    async def load(self) -> None:
+        """An embedded model's first download is no part of any `ask`, nor of its `timeout`."""
+        if self.client.provider == "local":
+            await self.client.open()
 
     def accepts(self, value: Any) -> bool:
         return True

@@ -57,7 +57,7 @@ class Rounds:
             if len(self.messages) >= 2 * agent.settings.max_tool_rounds:
                 raise LumaError(
                     Code.LIMIT_EXCEEDED,
-                    f"model {conversation.model.name} still calls tools after the "
+                    f"model `{conversation.model.name}` still calls tools after the "
                     f"`max_tool_rounds` of agent {agent.name}, {agent.settings.max_tool_rounds}",
                     help="raise it, or say in the prompt when to stop",
                 )
