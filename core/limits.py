@@ -49,7 +49,8 @@ _HIGHEST = {"nesting": 1000, "call_depth": 10_000}
 
 def parse_quantity(name: str, given: float | str) -> float:
     """A positive number, or its text with an optional unit: `90`, `1.5m`, `64KB`."""
-    number, units = given, (BYTES if name.endswith("bytes") else {})
+    number = given
+    units: Mapping[str, float] = BYTES if name.endswith("bytes") else {}
     if name in ("timeout", "request_seconds"):
         units = SECONDS
     try:
