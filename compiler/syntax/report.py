@@ -17,12 +17,12 @@ class Report:
         self.found: list[Diagnostic] = []
         self._starts: list[int] = []
 
-    def error(self, start: int, end: int, message: str, help: str = "", label: str = "") -> None:
+    def error(self, start: int, end: int, message: str, help: str = "") -> None:
         if start in self._starts:
             return
         if len(self.found) == MOST_ERRORS:
             raise self.too_many(start)
-        where = Label(Span(self.source, start, end), label)
+        where = Label(Span(self.source, start, end))
         self.found.append(Diagnostic(Code.SYNTAX_ERROR, message, where, help))
         self._starts.append(start)
 

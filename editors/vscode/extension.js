@@ -1,4 +1,4 @@
-const { workspace } = require("vscode");
+const { window, workspace } = require("vscode");
 const { LanguageClient } = require("vscode-languageclient/node");
 
 let client;
@@ -16,7 +16,11 @@ exports.activate = (context) => {
       synchronize: { fileEvents },
     },
   );
-  return client.start();
+  return client.start().catch(() => {
+    window.showErrorMessage(
+      `Could not run "${command} lsp". Install Luma with its lsp extra, and put the path of lumac in the setting luma.lumac.`,
+    );
+  });
 };
 
 exports.deactivate = () => client?.stop();
