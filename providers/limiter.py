@@ -12,6 +12,8 @@ _FIRST_VOLLEY, _VOLLEY, _VOLLEY_SECONDS = 64, 32, 0.002
 """A fan-out opens in volleys, so that an early refusal can hold back the rest."""
 _LONGEST_PAUSE = 0.25
 """For all requests, while the server refuses each one and asks for no longer a wait."""
+_MEMORY_SECONDS = 60.0
+"""A pace that has been unused for this long is learnt afresh."""
 _CATCH_UP_SECONDS = 0.005
 """Timers are coarse: this much lateness is made up for."""
 
@@ -28,7 +30,8 @@ class Limiter:
         requests_per_minute: int | None = None,
         tokens_per_minute: int | None = None,
     ) -> None:
-        self.in_flight = self.sent = self.successes = 0
+        self.in_flight: set[int] = set()
+        self.sent = self.successes = 0
         self.newest_success = 0
         """The highest number of a request that succeeded."""
         self.sent_at_success = 0
@@ -52,15 +55,18 @@ class Limiter:
 
     def admit(self) -> int:
         """The request's number if it may leave at once, else 0: then it must `wait`."""
-        if self._timed or self._queue or self.in_flight >= self._window:
+        if self._timed or self._queue or len(self.in_flight) >= self._window:
             return 0
-        self.in_flight += 1
         self.sent += 1
+        self.in_flight.add(self.sent)
         return self.sent
 
     async def wait(self, tokens: int, seniority: int) -> int:
         """The request's number, when its turn comes. The lowest `seniority` goes first."""
-        turn: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        if self._pace and not self.in_flight and loop.time() - self._request_due > _MEMORY_SECONDS:
+            self._forget_pace()
+        turn: asyncio.Future[int] = loop.create_future()
         self._arrivals += 1
         heappush(self._queue, (seniority, self._arrivals, tokens, turn))
         self._release(held_back=False)
@@ -68,7 +74,7 @@ class Limiter:
             return await turn
         except asyncio.CancelledError:
             if turn.done() and not turn.cancelled() and not turn.exception():
-                self.leave()
+                self.leave(turn.result())
             raise
 
     def succeeded(self, number: int) -> None:
@@ -76,10 +82,10 @@ class Limiter:
         self.sent_at_success = self.sent
         if number > self.newest_success:
             self.newest_success = number
-        self.leave()
+        self.leave(number)
 
-    def leave(self) -> None:
-        self.in_flight -= 1
+    def leave(self, number: int) -> None:
+        self.in_flight.remove(number)
         if self._queue:
             self._release(held_back=False)
 
@@ -100,10 +106,19 @@ class Limiter:
     def abandon(self, fault: Fault) -> None:
         """The service refuses everything: fail those that wait, rather than try each in turn."""
         self.abandoned += 1
-        self._request_due, self._drag = -inf, 0.0
+        self._forget_pace()
         while self._queue:
             if not (turn := heappop(self._queue)[3]).done():
                 turn.set_exception(Fault(fault.kind, fault.message, status=fault.status))
+
+    def _forget_pace(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._pace, self._drag, self._timer = None, 0.0, None
+        self._timed = bool(self._request_gap or self._token_gap)
+        self._window = min(_FIRST_VOLLEY, self._ceiling)
+        soonest = asyncio.get_running_loop().time() + self._request_gap
+        self._request_due = min(self._request_due, soonest)
 
     def _release(self, *, held_back: bool) -> None:
         loop = asyncio.get_running_loop()
@@ -112,7 +127,7 @@ class Limiter:
             if not turn.done():
                 now = loop.time()
                 delay = max(self._request_due, self._token_due) - now
-                if self.in_flight >= self._window:
+                if len(self.in_flight) >= self._window:
                     if self._window == self._ceiling:
                         return
                     delay = max(delay, _VOLLEY_SECONDS)
@@ -124,8 +139,8 @@ class Limiter:
             heappop(self._queue)
 
     def _charge(self, since: float, tokens: int, held_back: bool) -> None:
-        self.in_flight += 1
         self.sent += 1
+        self.in_flight.add(self.sent)
         gap = self._request_gap
         if self._pace and self._pace.rate * gap < 1:
             if held_back or self._request_due > since:

@@ -42,12 +42,12 @@ async def persist(
             except Fault as fault:
                 if fault.kind is Kind.THROTTLED and (fault.wait or 0) <= _LONGEST_HINT:
                     limiter.refused(number, fault.wait)
-                limiter.leave()
+                limiter.leave(number)
                 history = history or _History(limiter, number, successes, retries, patient)
-                if not await history.waited_out(fault):
+                if not await history.waited_out(fault, number):
                     raise
             except BaseException:
-                limiter.leave()
+                limiter.leave(number)
                 raise
             else:
                 limiter.succeeded(number)
@@ -68,9 +68,9 @@ class _History:
         self._successes_at_start = self._successes = successes
         self._attempts = self._spent = self._spent_waiting = 0
         """Retries used, and those of them on 429s, which are given back when others pass."""
-        self._was_stale = False
+        self._was_stale, self._previous = False, maxsize
 
-    async def waited_out(self, fault: Fault) -> bool:
+    async def waited_out(self, fault: Fault, number: int) -> bool:
         """Wait until another attempt is due; false if there is to be none."""
         limiter = self._limiter
         self._attempts = fault.attempts = self._attempts + 1
@@ -82,7 +82,7 @@ class _History:
         if fault.kind is not Kind.THROTTLED:
             limiter.troubled.setdefault(self.first, limiter.sent)
             limiter.newest_troubled = max(limiter.newest_troubled, self.first)
-        delay = self._delay(fault)
+        delay, self._previous = self._delay(fault), number
         if delay is None:
             if fault.kind is Kind.THROTTLED:
                 limiter.abandon(fault)
@@ -97,7 +97,9 @@ class _History:
         from random import uniform
 
         limiter, hint = self._limiter, fault.wait
-        others_pass = limiter.successes > self._successes or limiter.in_flight > 0
+        # A request that has outlasted this one's previous attempt was let in.
+        outlasted = min(limiter.in_flight, default=maxsize) < self._previous
+        others_pass = outlasted or limiter.successes > self._successes
         self._successes = limiter.successes
         if hint and hint > _LONGEST_HINT:
             return None

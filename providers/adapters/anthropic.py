@@ -88,7 +88,7 @@ class _Event(Struct, gc=False):
     usage: Json | None = None
 
 
-_decode = msgspec.json.Decoder(_Message).decode
+_decode = msgspec.json.Decoder(_Message, strict=False).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 

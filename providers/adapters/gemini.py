@@ -99,7 +99,7 @@ class _Response(_Node):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Response).decode
+_decode = msgspec.json.Decoder(_Response, strict=False).decode
 
 
 class Gemini(Adapter):

@@ -78,7 +78,7 @@ class _Completion(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Completion).decode
+_decode = msgspec.json.Decoder(_Completion, strict=False).decode
 
 
 class OpenAI(Adapter):

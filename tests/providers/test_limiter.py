@@ -49,14 +49,14 @@ class Job:
         loop.run_until_complete(everyone())
         loop.close()
         self.seconds = self.clock.now
-        assert limiter.in_flight == 0
+        assert not limiter.in_flight
 
     async def attempt(self, row):
         await asyncio.sleep(random.uniform(0.001, 0.002))
         self.sent.append(self.clock.now)
         if fault := self.judge(self, row):
             self.refused += 1
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(getattr(fault, "takes", 0.001) * random.uniform(0.5, 1.5))
             raise fault
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
@@ -64,8 +64,10 @@ class Job:
         self.in_flight -= 1
 
 
-def throttled(wait=None):
-    return Fault(Kind.THROTTLED, "429", status=429, wait=wait)
+def throttled(wait=None, takes=0.001):
+    fault = Fault(Kind.THROTTLED, "429", status=429, wait=wait)
+    fault.takes = takes
+    return fault
 
 
 def bucket(rate, burst, hint):
@@ -122,9 +124,11 @@ def test_refusals_at_random_do_not_bring_the_pace_to_a_halt():
     assert not job.faults and 3000 / job.seconds > 30
 
 
-def test_when_everything_is_refused_everyone_gives_up_soon():
-    job = Job(lambda job, row: throttled(), 5000, 500)
-    assert job.seconds < 120 and len(job.sent) < 2500 and len(job.faults) == 500
+@pytest.mark.parametrize("takes", [0.001, 0.5])
+@pytest.mark.parametrize("hint", [None, 0, 1])
+def test_when_everything_is_refused_everyone_gives_up_soon(hint, takes):
+    job = Job(lambda job, row: throttled(hint, takes), 5000, 500)
+    assert job.seconds < 30 and len(job.sent) < 1000 and len(job.faults) == 500
 
 
 def test_an_unhindered_fan_out_is_fully_open_at_once():
