@@ -59,7 +59,7 @@ async def _race(folder: Path) -> tuple[float, float]:
         checks.append(time.perf_counter() - start)
     await client.shutdown_async(None)
     client.exit(None)
-    await client.stop()
+    await client.stop()  # type: ignore[no-untyped-call]
     return min(edits), min(checks)
 
 
