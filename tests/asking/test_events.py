@@ -33,7 +33,8 @@ def test_an_event_for_every_request_and_every_rule(desk, gateway):
     rules = of_type(events, "validation")
     assert [e.metadata["rule"] for e in rules if not e.ok] == ["json", "max"]
     assert {e.metadata["rule"] for e in rules if e.ok} >= {"min", "max"}
-    assert {event.parent_id for event in requests + rules} == {call.id}
+    assert {(e.parent_id, e.metadata["ask"]) for e in requests} == {(call.id, requests[0].id)}
+    assert [e.parent_id for e in rules if not e.ok] == [e.id for e in requests[1:3]]
     assert "private" not in text_of(events)
 
 

@@ -10,6 +10,7 @@ from luma.core.host import Problem
 from luma.core.json_text import InvalidJson
 from luma.providers.messages import Assistant, Message, Reply, User
 from luma.vm.asking.form import WITHHELD, Answer, Form
+from luma.vm.asking.tracing import RequestSpan
 from luma.vm.asking.unwrap import Unusable, unwrap_json, unwrap_text
 from luma.vm.fiber import Fiber
 from luma.vm.options import TextChunk
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from luma.vm.asking.budgets import Budget, Reservation
     from luma.vm.asking.models import Model
     from luma.vm.asking.question import Question
-    from luma.vm.asking.tracing import RequestSpan
 
 _PROBLEMS_SENT, _PROBLEMS_SHOWN = 200, 10
 _QUOTING = (Code.MODEL_REFUSED, Code.PROVIDER_REQUEST, Code.CONTEXT_OVERFLOW)
@@ -57,6 +57,8 @@ class Conversation:
     final = False
     """Whether tools are withdrawn, for a server that cannot have them beside a schema."""
     shortened: Shortened | None = None
+    span: RequestSpan | None = None
+    """That of the latest request, in a run that is traced."""
     fresh = True
     """Whether no text has been streamed for this request yet."""
 
@@ -127,7 +129,7 @@ class Conversation:
                 raise self.fit_to_show(error) from None
 
     def _read(self, turn: Assistant) -> Answer | list[Problem]:
-        site, fiber = self.site, self.attempt.fiber
+        site = self.site
         try:
             if turn.calls:
                 raise Unusable("the reply calls a tool, and there are none")
@@ -137,12 +139,10 @@ class Conversation:
                 raw = site.answer.lift(unwrap_json(turn.text, self.run.limits))
         except (Unusable, InvalidJson) as error:
             problem = Problem("", "json", str(error))
-            if self.run.recorder:
-                from luma.vm.asking.tracing import report_rules
-
-                report_rules(fiber, self.form, [("", problem.rule, False, problem)])
+            if self.span:
+                self.span.rules([("", problem.rule, False, problem)])
             return [problem]
-        return self.question.judge(raw, fiber)
+        return self.question.judge(raw, self.span)
 
     def _feedback(self, problems: list[Problem]) -> str:
         lines = _some([f"- {problem}" for problem in problems], _PROBLEMS_SENT)
@@ -174,9 +174,7 @@ class Conversation:
         run.usage.retries += self.sent > 1
         self.question.agent.usage.calls += 1
         if run.recorder:
-            from luma.vm.asking.tracing import RequestSpan
-
-            span = RequestSpan(self, request)
+            span = self.span = RequestSpan(run.recorder, self, request)
         return reservation, span
 
     def end(

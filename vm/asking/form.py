@@ -53,6 +53,8 @@ class Form:
         self.solver, self.budget = profile.solver, profile.budget
         self.cap = self.budget.cap if self.budget else None
         self._openings: dict[tuple[Model, int | None], Opening] = {}
+        self.traced: dict[Model, dict[str, Any]] = {}
+        """What every event of a request to each model starts from."""
         self.openings = [self.opening(model, self.cap) for model in self.solver.models]
         self.solver.check(self)
         self.told_sensitive = self._may_be_told_sensitive()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from luma.providers.client import Request
     from luma.vm.asking.agents import Agent
     from luma.vm.asking.rounds import Rounds
+    from luma.vm.asking.tracing import RequestSpan
 
 Rule = Callable[[Any], Any]
 
@@ -31,6 +32,8 @@ class Question(Effect):
     outage: LumaError | None = None
     """What the last request met, if it would hit every row alike."""
     used_tools = False
+    first_event = ""
+    """The id of its first request's event, by which a trace knows the `ask`."""
     shared_rounds: "Rounds | None" = None
     """For an agent with write tools: what was done so far, whichever model did it."""
 
@@ -91,24 +94,21 @@ class Question(Effect):
 
     # Judging one.
 
-    def judge(self, raw: Any, fiber: Fiber | None = None) -> Answer | list[Problem]:
-        """The answer, or all that is wrong with it. Each rule is an event of `fiber`."""
+    def judge(self, raw: Any, span: "RequestSpan | None" = None) -> Answer | list[Problem]:
+        """The answer, or all that is wrong with it. Each rule is an event under `span`."""
         form, run = self.form, self.form.run
         tested: list[tuple[str, str, bool, Problem | None]] = []
-        watched = fiber is not None and run.recorder is not None
-        if not watched and (value := form.validator.quick(raw)) is not ...:
+        if span is None and (value := form.validator.quick(raw)) is not ...:
             if self.rule is None or run.machine.holds(self.rule, value):
                 return Answer(raw, value, [])
             return [self._unmet()]
-        verdict = form.validator.examine(raw, (lambda *t: tested.append(t)) if watched else None)
+        verdict = form.validator.examine(raw, (lambda *t: tested.append(t)) if span else None)
         errors = verdict.errors
         if not errors and self.rule is not None:
             errors = [] if run.machine.holds(self.rule, verdict.value) else [self._unmet()]
             tested.append(("", "where", False, errors[0] if errors else None))
-        if fiber and watched:
-            from luma.vm.asking.tracing import report_rules
-
-            report_rules(fiber, form, tested)
+        if span:
+            span.rules(tested)
         return errors + verdict.findings if errors else Answer(raw, verdict.value, verdict.findings)
 
     def _unmet(self) -> Problem:

@@ -1,6 +1,7 @@
-"""The `llm` and `validation` events. This is imported only while something listens."""
+"""The `llm` and `validation` events."""
 
 from collections.abc import Iterable
+from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
 from luma.core.errors import LumaError
@@ -8,7 +9,7 @@ from luma.core.host import Problem
 from luma.core.values import Media, to_text
 from luma.providers.messages import Assistant, Message, Reply, Results, User
 from luma.vm.asking.form import WITHHELD, Form
-from luma.vm.fiber import Fiber
+from luma.vm.telemetry.events import Event, Recorder, Tested, failure_of
 
 if TYPE_CHECKING:
     from luma.providers.client import Request
@@ -17,55 +18,96 @@ if TYPE_CHECKING:
     from luma.vm.asking.question import Question
 
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "reasoning")
+_FROM_THE_REPLY = (
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "reasoning_tokens",
+    "cost",
+    "request_id",
+)
 
 
 class RequestSpan:
-    """The event of one HTTP request."""
+    """The event of one HTTP request, and those of the rules that its reply is held to.
 
-    def __init__(self, conversation: "Conversation", request: "Request") -> None:
-        self._conversation, form, model = conversation, conversation.form, conversation.model
-        self._span = span = conversation.attempt.fiber.span("llm", model.name).__enter__()
-        span.note(**_about(form, model), attempt=conversation.sent, cache_hit=False)
-        if request.site.max_tokens is not None:
-            span.note(max_tokens=request.site.max_tokens)
-        if form.run.options.trace_content:
-            span.content(messages=_listed(transcript(form, request)))
+    There is one for every call, so it makes its event in one go rather than through a `Span`.
+    """
+
+    __slots__ = ("_began", "_conversation", "_recorder", "_request", "_start", "_told", "id")
+
+    def __init__(
+        self, recorder: Recorder, conversation: "Conversation", request: "Request"
+    ) -> None:
+        self._recorder, self._conversation, self._request = recorder, conversation, request
+        self.id, question = recorder.next_id(), conversation.question
+        question.first_event = question.first_event or self.id
+        self._told = told = _about(conversation.form, conversation.model)
+        told["ask"], told["attempt"] = question.first_event, conversation.sent
+        self._start, self._began = time(), perf_counter()
 
     def end(self, reply: Reply, error: BaseException | None) -> None:
-        conversation, span, usage = self._conversation, self._span, reply.usage
-        span.note(
-            input_tokens=usage and usage.input_tokens,
-            output_tokens=usage and usage.output_tokens,
-            cached_tokens=usage and usage.cached_tokens,
-            reasoning_tokens=usage and usage.reasoning_tokens,
-            cost=usage and usage.cost,
-            request_id=reply.request_id,
-            outcome="failed" if error and reply.outcome == "done" else reply.outcome,
+        took = int((perf_counter() - self._began) * 1e6) / 1000
+        conversation, recorder, told = self._conversation, self._recorder, self._told
+        if usage := reply.usage:
+            told["input_tokens"], told["output_tokens"] = usage.input_tokens, usage.output_tokens
+            told["cached_tokens"], told["cost"] = usage.cached_tokens, usage.cost
+            told["reasoning_tokens"] = usage.reasoning_tokens
+        elif conversation.model.price == 0:
+            told["cost"] = 0.0
+        told["request_id"], told["outcome"] = reply.request_id, reply.outcome
+        if (cap := self._request.site.max_tokens) is not None:
+            told["max_tokens"] = cap
+        if conversation.run.options.trace_content:
+            told |= recorder.redact(_content(conversation.form, self._request, _spoken(reply.turn)))
+        failure = None
+        if error:
+            shown = conversation.fit_to_show(error) if isinstance(error, LumaError) else error
+            failure = failure_of(shown)
+            told["outcome"] = "failed" if reply.outcome == "done" else reply.outcome
+        fiber, name = conversation.attempt.fiber, conversation.model.name
+        recorder.send(
+            Event(
+                "llm",
+                name,
+                not error,
+                failure,
+                self.id,
+                fiber.parent_id,
+                recorder.run_id,
+                self._start,
+                took,
+                recorder.source(fiber.place),
+                told,
+            )
         )
-        if conversation.run.options.trace_content and (text := _spoken(reply.turn)):
-            span.content(reply=WITHHELD if conversation.form.sensitive else text)
-        shown = conversation.fit_to_show(error) if isinstance(error, LumaError) else error
-        span.__exit__(None, shown, None)
+
+    def rules(self, tested: list[Tested]) -> None:
+        form, fiber = self._conversation.form, self._conversation.attempt.fiber
+        if form.sensitive:
+            tested = [_discreetly(form, *outcome) for outcome in tested]
+        self._recorder.rules(form.name, fiber.place, self.id, tuple(tested))
 
 
 def report_cache_hit(question: "Question", raw: Any) -> None:
     form, model = question.form, question.form.solver.models[0]
     with question.fiber.span("llm", form.solver.name) as span:
-        span.note(**_about(form, model), attempt=1, cache_hit=True, request_id=None)
+        span.note(**_about(form, model))
+        span.note(ask=question.fiber.parent_id, cache_hit=True)  # The span's own id.
         span.note(input_tokens=0, output_tokens=0, cost=0.0)
         if form.run.options.trace_content:
-            messages = _listed(transcript(form, question.first))
-            span.content(messages=messages, reply=WITHHELD if form.sensitive else to_text(raw))
+            span.content(**_content(form, question.first, to_text(raw)))
 
 
-def report_rules(
-    fiber: Fiber, form: Form, tested: list[tuple[str, str, bool, Problem | None]]
-) -> None:
-    for path, rule, warns, problem in tested:
-        severity = "warn" if warns else "error"
-        metadata = {"rule": rule, "path": form.run.redact(path), "severity": severity}
-        error = form.fit_to_show(problem).message if problem else None
-        fiber.event("validation", form.name, error, metadata)
+def _discreetly(form: Form, path: str, rule: str, warns: bool, problem: Problem | None) -> Tested:
+    """The name of an unknown field is the model's own text."""
+    return "" if rule == "unknown" else path, rule, warns, problem and form.fit_to_show(problem)
+
+
+def _content(form: Form, request: "Request", reply: str) -> dict[str, Any]:
+    messages = [{"role": role, "content": text} for role, text in transcript(form, request)]
+    replied = {"reply": WITHHELD if form.sensitive else reply} if reply else {}
+    return {"messages": messages, **replied}
 
 
 def transcript(form: Form, request: "Request") -> list[tuple[str, str]]:
@@ -76,21 +118,25 @@ def transcript(form: Form, request: "Request") -> list[tuple[str, str]]:
 
 
 def _about(form: Form, model: "Model") -> dict[str, Any]:
-    profile, settings = form.profile, form.profile.settings
-    optional = {key: getattr(settings, key) for key in _SAMPLING} | {
-        "agent": profile.name or None,
-        "policy": None if form.solver is model else form.solver.name,
-    }
-    return {
-        "model": form.run.redact(model.client.model),
-        "provider": model.client.provider,
-        "type": form.name,
-        **{key: value for key, value in optional.items() if value is not None},
-    }
-
-
-def _listed(lines: list[tuple[str, str]]) -> list[dict[str, str]]:
-    return [{"role": role, "content": text} for role, text in lines]
+    """A request's metadata, as it is before anything is known of the request."""
+    if (told := form.traced.get(model)) is None:
+        profile, settings = form.profile, form.profile.settings
+        optional = {key: getattr(settings, key) for key in _SAMPLING} | {
+            "agent": profile.name or None,
+            "policy": None if form.solver is model else form.solver.name,
+        }
+        told = form.traced[model] = {
+            "model": form.run.redact(model.client.model),
+            "provider": model.client.provider,
+            "type": form.name,
+            **{key: value for key, value in optional.items() if value is not None},
+            "ask": None,
+            "attempt": 1,
+            "cache_hit": False,
+            "outcome": "done",
+            **dict.fromkeys(_FROM_THE_REPLY),
+        }
+    return told.copy()
 
 
 def _lines(message: Message) -> Iterable[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Events, the spans that make them, and the recorder that hands them to each sink."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import count
 from time import perf_counter, time
 from types import TracebackType
@@ -61,6 +62,12 @@ class Passed:
             )
 
 
+def failure_of(error: BaseException) -> str:
+    if isinstance(error, LumaError):
+        return f"{error.code}: {error.message}"
+    return repr(error) if isinstance(error, Exception) else "cancelled"
+
+
 def root_id(run_id: str) -> str:
     """Ids count up from this one, since some back ends want them to differ between runs too."""
     return run_id[:13].zfill(16)
@@ -78,6 +85,7 @@ class Recorder:
         self.next_id = map("{:016x}".format, count(int(root_id(run_id), 16) + 1)).__next__
         self.shortcut: Callable[[Passed, str, str | None], None] | None = None
         """Takes rules that held in place of the sinks, when the only sink has such a way."""
+        self.source: Callable[[Place], str] = cache(str)
         self._passed: dict[tuple[str, Place, tuple[Tested, ...]], Passed] = {}
 
     def send(self, event: Event) -> None:
@@ -171,10 +179,8 @@ class RecordedSpan(Span):
         event = self._event
         self._fiber.parent_id = event.parent_id
         event.duration_ms = round((perf_counter() - self._began) * 1000, 3)
-        if isinstance(error, LumaError):
-            self.fail(f"{error.code}: {error.message}")
-        elif error is not None and event.ok:
-            self.fail(repr(error) if isinstance(error, Exception) else "cancelled")
+        if error is not None and (event.ok or isinstance(error, LumaError)):
+            self.fail(failure_of(error))
         self._recorder.send(event)
 
     def note(self, **metadata: Any) -> None:
@@ -206,6 +212,6 @@ def new_event(
         recorder.run_id,
         time(),
         0.0,
-        str(fiber.place),
+        recorder.source(fiber.place),
         metadata,
     )

@@ -12,7 +12,7 @@ import msgspec
 from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.values import encode
-from luma.vm.telemetry.events import Event, Passed
+from luma.vm.telemetry.events import Event, Passed, failure_of
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
@@ -25,13 +25,12 @@ _encode_into = msgspec.json.Encoder().encode_into
 
 def summary(run: "Run", started: float, error: BaseException | None) -> dict[str, Any]:
     usage = run.usage
-    told = f"{error.code}: {error.message}" if isinstance(error, LumaError) else "cancelled"
     return {
         "format": FORMAT,
         "program": run.program.bytecode.sources[0].path,
         "run_id": run.id,
         "ok": error is None,
-        "error": None if error is None else run.redact(told),
+        "error": None if error is None else run.redact(failure_of(error)),
         "start": started,
         "duration_ms": round((time() - started) * 1000, 3),
         "llm_calls": usage.calls,

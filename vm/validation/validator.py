@@ -8,9 +8,8 @@ from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
-from luma.core.host import Observer, Verdict
+from luma.core.host import Observer, Problem, Verdict
 from luma.core.json_text import InvalidJson, parse
-from luma.vm.telemetry.events import Tested
 from luma.vm.validation.generator import generate
 from luma.vm.validation.report import Report
 from luma.vm.validation.rules import python_kind
@@ -27,7 +26,8 @@ class RunValidator:
     def __init__(self, run: "Run", type_: t.Type, closed: bool) -> None:
         self._run, self._type, self._closed = run, type_, closed
         self._memo: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-        self._always_tested: tuple[Tested, ...] = ()
+        self._always_tested: list[tuple[str, str, bool, Problem | None]] = []
+        """What a uniform type has told an observer of one valid value, and so would of any."""
 
     @cached_property
     def quick(self) -> Callable[[Any], Any]:
@@ -39,18 +39,11 @@ class RunValidator:
 
     @cached_property
     def _discreet(self) -> bool:
+        """A sensitive value can be cast to a plain type, so any schema's field counts."""
         types = t.walk(self._type, self._run.schemas)
-        return any(f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields)
-
-    def tested(self, value: Any) -> tuple[Verdict, tuple[Tested, ...]]:
-        """The verdict, and each rule that was tested on the way to it."""
-        if self._always_tested and (valid := self.quick(value)) is not ...:
-            return Verdict(valid, [], []), self._always_tested
-        tested: list[Tested] = []
-        verdict = self.examine(value, lambda *outcome: tested.append(outcome))
-        if self._uniform and not (verdict.errors or verdict.findings):
-            self._always_tested = tuple(tested)
-        return verdict, tuple(tested)
+        return self._run.program.has_sensitive_fields or any(
+            f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields
+        )
 
     @cached_property
     def _uniform(self) -> bool:
@@ -62,14 +55,20 @@ class RunValidator:
         )
 
     def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
-        if observe is None and (valid := self.quick(value)) is not ...:
+        if (observe is None or self._always_tested) and (valid := self.quick(value)) is not ...:
+            if observe:
+                for path, rule, warns, _ in self._always_tested:
+                    observe(path, rule, warns, None)
             return Verdict(valid, [], [])
         report = Report(self._discreet, observe is not None)
         settled = self._reporting(value, "", report)
         if observe:
+            tested = report.tested or []
             if not any(_STAGES.get(problem.rule) == 0 for problem in report.errors):
-                observe("", "shape", False, None)
-            for outcome in report.tested or ():
+                tested.insert(0, ("", "shape", False, None))
+            if self._uniform and not (report.errors or report.findings):
+                self._always_tested = tested
+            for outcome in tested:
                 observe(*outcome)
         report.errors.sort(key=lambda problem: _STAGES.get(problem.rule, 1))
         return Verdict(None if settled is ... else settled, report.errors, report.findings)
