@@ -127,7 +127,7 @@ def test_the_demo_runs_against_an_endpoint(project, gateway):
     for name in ("seed.luma", "triage.luma"):
         project.write(name, (REPOSITORY / "examples/triage" / name).read_bytes())
     project.env |= gateway.env
-    gateway.script({"summary": "Something is wrong.", "team": "shipping", "urgency": 2})
+    gateway.script({"summary": "Something is wrong.", "topic": "delivery"})
     assert project.cli("lumavm", "run", "seed.luma").status == 0
     assert [row["team"] for row in project.cli("lumavm", "run", "triage.luma").value] == [
         "shipping"
