@@ -133,18 +133,24 @@ class Contract:
         )
 
     async def _module(self, runners: "Runners", path: Path) -> Invoke:
-        settings = self.settings
+        """On a cluster, workers run the code of a tool that only reads. Writes stay here."""
+        run, settings, confined = self.run, self.settings, None
         if settings.sandbox == "strict":
             variables = (
                 {settings.credential: self.ctx.credential or ""} if settings.credential else {}
             )
-            runner = runners.sandboxed(path, settings.needs, variables, self.run.state_dir)
+            confined = list(settings.needs), variables
+        spreads = run.executor and not run.offline and self.access is Access.READ
+        if spreads and (remote := run.executor.module(path, confined)):
+            await remote.check(self.function, self._parameters)
+            invoke: Invoke = remote.call
+        elif confined:
+            invoke = (await self._checked(runners.sandboxed(path, *confined, run.state_dir))).call
         else:
-            runner = runners.module(path)
-        await self._checked(runner)
+            invoke = (await self._checked(runners.module(path))).call
         if settings.cache is not False:
             self.origin = path.read_bytes()
-        return runner.call
+        return invoke
 
     async def _server(self, runners: "Runners", name: str) -> Invoke:
         self._refuse_sandbox("an MCP server")
@@ -165,8 +171,12 @@ class Contract:
         if runner not in self._refreshed:
             self._refreshed.add(runner)
             runner.refresh()
-        await runner.check(self.function, [f.name for f in self.declaration.parameters.fields])
+        await runner.check(self.function, self._parameters)
         return runner
+
+    @property
+    def _parameters(self) -> list[str]:
+        return [field.name for field in self.declaration.parameters.fields]
 
     def _refuse_sandbox(self, what: str) -> None:
         if self.settings.sandbox == "strict":

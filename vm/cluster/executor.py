@@ -1,0 +1,126 @@
+"""What the rest of the VM sees of a cluster: a place for fan-out bodies, and one for tool code."""
+
+import asyncio
+import os
+import sys
+from collections import ChainMap
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from luma.core.settings import Need
+from luma.core.values import encode
+from luma.vm import artifact
+from luma.vm.cluster.connection import Connection
+from luma.vm.cluster.forwarding import Performer
+from luma.vm.cluster.packing import Kept, Outcome, pack, unpack
+from luma.vm.cluster.pool import Member, Pool, Shared
+from luma.vm.cluster.shipping import Module, sources
+from luma.vm.cluster.worker import Setup
+from luma.vm.fanout import Body
+from luma.vm.fiber import Fiber
+from luma.vm.tools.runner import Arguments, Context
+
+if TYPE_CHECKING:
+    from luma.vm.execution import Run
+
+
+async def connect(run: "Run") -> "Executor":
+    """Join the cluster, and wait for workers. They are this run's alone, and end with it."""
+    connection = Connection(run.environment)
+    beside = None if connection.address else (os.getcwd(), sys.path)
+    program = artifact.dump(run.program.bytecode)
+    setup = Setup(program, run.limits, run.context, str(run.root), str(run.state_dir), beside)
+    pool = Pool(run, connection)
+    await pool.start(encode(setup))
+    return Executor(run, pool, ships=beside is None)
+
+
+class Executor:
+    def __init__(self, run: "Run", pool: Pool, ships: bool) -> None:
+        self._run, self._pool, self._ships = run, pool, ships
+        self._performer = Performer(run.machine)
+
+    def bound(self, body: Body, fiber: Fiber) -> Callable[..., Awaitable[Any]]:
+        """The body as a function of an element's fiber, its index and the element."""
+        if self._needs_the_driver():
+            return body.bound(fiber)
+        captured: Kept = {}
+        shared, place = self._pool.share("element", pack(body, captured)), fiber.place
+
+        async def run_element(fiber: Fiber, index: int, element: Any) -> Any:
+            kept = ChainMap({}, captured)
+            data = await self._pool.run(
+                shared,
+                pack((index, element), kept),
+                f"element {index} of the fan-out at {place}",
+                lambda request: self._answer(fiber, request, kept),
+            )
+            return self._open(data, kept).take()
+
+        return run_element
+
+    def _needs_the_driver(self) -> bool:
+        """Opcode hooks watch this machine, and `agent.candidates` knows an answer by identity."""
+        run = self._run
+        return (
+            bool(run.machine.watchers)
+            or run.program.bytecode.language == "lma"
+            or any(function.name == "agent.candidates" for function in run.program.library)
+        )
+
+    async def _answer(self, fiber: Fiber, request: bytes, kept: Kept) -> bytes:
+        run, forwarded = self._run, self._open(request, kept)
+        try:
+            return pack(Outcome(await self._performer.perform(fiber, forwarded)), kept)
+        except Exception as failure:
+            if failure is run.stopped:
+                raise
+            error = run.machine.locate(failure)
+            # The error may be one that other fibers share, so a copy loses the secrets.
+            told = unpack(pack(error), run.machine)
+            told.message, told.help, told.notes = run.redact([told.message, told.help, told.notes])
+            return pack(Outcome(error=told))
+
+    def _open(self, data: bytes, kept: Kept) -> Any:
+        noted, content = unpack(data, self._run.machine, kept)
+        for method, arguments in noted:
+            getattr(self._run.findings, method)(*arguments)
+        return content
+
+    def module(
+        self, path: Path, confined: tuple[list[Need], dict[str, str]] | None
+    ) -> "RemoteModule | None":
+        """The module as the workers run it, or None if it cannot leave this machine."""
+        run = self._run
+        path = Path(os.path.abspath(path))
+        files = sources(path, run.root, run.state_dir) if self._ships else {}
+        if files is None:
+            return None
+        shared = self._pool.share("tool call", pack(Module(str(path), files, confined)))
+        return RemoteModule(run, self._pool, shared)
+
+
+class RemoteModule:
+    """The two methods of a `Runner` that a contract uses."""
+
+    def __init__(self, run: "Run", pool: Pool, shared: Shared) -> None:
+        self._run, self._pool, self._shared = run, pool, shared
+
+    async def check(self, name: str, parameters: Sequence[str]) -> None:
+        """On every worker, so a node that lacks a package is found before the first effect."""
+        members = [*self._pool.members.values()] or [None]
+        checks = [self._use(member, "check", name, parameters) for member in members]
+        for outcome in await asyncio.gather(*checks, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    def call(
+        self, name: str, arguments: Arguments, ctx: Context, timeout: float | None
+    ) -> Awaitable[Any]:
+        return self._use(None, "call", name, arguments, ctx, timeout)
+
+    async def _use(self, member: Member | None, method: str, name: str, *rest: Any) -> Any:
+        request, subject = pack((method, name, *rest)), f"a call of `{name}`"
+        data = await self._pool.run(self._shared, request, subject, member=member)
+        return unpack(data, self._run.machine)[1].take()

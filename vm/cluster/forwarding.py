@@ -1,0 +1,67 @@
+"""Which instructions a worker leaves to the driver, and how each side runs them.
+
+They are those that reach an effect, and those that fork or call an agent. So an element on a
+worker is one line of pure code, and all its positions are counted by its fiber on the driver.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from luma.core.diagnostics import Place
+from luma.vm.fiber import Fiber
+from luma.vm.linkage import Linkage
+from luma.vm.machine import Machine
+from luma.vm.opcodes import BY_CODE, Op
+
+Noted = list[tuple[str, tuple[Any, ...]]]
+"""Calls that a worker's code has made of the run's `Findings`: each method, with its arguments."""
+
+
+class Forwarded(Struct, frozen=True):
+    """`inputs` are what the instruction pops."""
+
+    code: int
+    operand: int
+    place: Place
+    depth: int
+    inputs: tuple[Any, ...]
+
+
+class WorkerLinkage(Linkage):
+    """Gives such an instruction the meaning `await forward(…)`."""
+
+    def _is_effect(self, op: Op, operand: int) -> bool:
+        return op.awaits or op in (Op.ENV, Op.AGENT) or super()._is_effect(op, operand)
+
+    def meaning(self, op: Op, operand: int, suspends: bool) -> str:
+        if not self._is_effect(op, operand):
+            return super().meaning(op, operand, suspends)
+        inputs = ", ".join("{items}" if name == "..." else f"{{{name}}}" for name in op.inputs)
+        return f"await forward({op.code}, {operand}, {{place}}, depth, {inputs})"
+
+
+class Performer:
+    """Runs a forwarded instruction on the driver, by its ordinary meaning."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._linked: dict[tuple[int, int], Callable[..., Awaitable[Any]]] = {}
+
+    def perform(self, fiber: Fiber, forwarded: Forwarded) -> Awaitable[Any]:
+        key = forwarded.code, forwarded.operand
+        if (linked := self._linked.get(key)) is None:
+            linked = self._linked[key] = self._link(BY_CODE[forwarded.code], forwarded.operand)
+        return linked(fiber, forwarded.place, forwarded.depth, *forwarded.inputs)
+
+    def _link(self, op: Op, operand: int) -> Callable[..., Awaitable[Any]]:
+        linkage = self._machine.linkage
+        holes = {name: name for name in (*op.inputs, "operand", "place")} | {"items": "*items"}
+        inputs = ", ".join(op.inputs).replace("...", "*items")
+        meaning = linkage.meaning(op, operand, True).format_map(holes)
+        defined: dict[str, Callable[..., Awaitable[Any]]] = {}
+        source = f"async def perform(operand, fiber, place, depth, {inputs}): return {meaning}"
+        exec(source, self._machine.namespace, defined)
+        return partial(defined["perform"], linkage.operand(op, operand))
