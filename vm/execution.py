@@ -52,6 +52,8 @@ class Result(Struct, frozen=True):
     usage: Usage
     findings: list[Finding]
     warnings: list[Diagnostic]
+    profile: "Profile | None" = None
+    """With `profile=True`: its `lines` give the time, tokens and cost of each file and line."""
 
 
 class Run:
@@ -255,7 +257,7 @@ class Run:
             error.message, error.help = self.redact(error.message), self.redact(error.help)
             error.notes, error.args = self.redact(error.notes), (error.code, error.message)
             raise error.with_traceback(None) from None
-        return Result(value, self.usage, self.findings.first, self.findings.unread())
+        return Result(value, self.usage, self.findings.first, self.findings.unread(), self.profile)
 
     async def _supervise(self) -> Any:
         if self.options.timeout is not None:

@@ -147,3 +147,8 @@ def test_an_opcode_hook_sees_each_instruction_with_its_place():
     hooks = Hooks(on_op=lambda name, place: seen.append((name, place.line)))
     run(compile_text("input a: int = 1\nb = a * 2\nb"), hooks=hooks)
     assert ("MUL_INT", 2) in seen and seen[-1][0] == "RETURN"
+
+
+def test_a_profile_comes_with_the_result():
+    result = run(compile_text("n = 0\nfor i in range(50) {\n  n += i\n}\nn"), profile=True)
+    assert result.profile.lines["main.luma", 3].instructions == 50 * 4
