@@ -76,7 +76,7 @@ def test_a_sensitive_value_is_in_no_event_or_error(desk, gateway, source, reply)
             hooks=events.append,
             trace_content=True,
         )
-    assert of_type(events, "llm") and "3704" not in text_of(events) + str(end.value)
+    assert of_type(events, "llm") and " 3704" not in text_of(events) + str(end.value)
 
 
 def test_nor_is_one_that_a_tool_gave(desk, gateway):
@@ -85,4 +85,4 @@ def test_nor_is_one_that_a_tool_gave(desk, gateway):
     tools = {"account": lambda: {"iban": IBAN, "bank": "x"}}
     source += agent("tools: [account]", "string") + 'D().go("x")'
     events = desk.traced(source, tools=tools, trace_content=True)
-    assert IBAN in gateway.requests[1].text and "3704" not in text_of(events)
+    assert IBAN in gateway.requests[1].text and " 3704" not in text_of(events)

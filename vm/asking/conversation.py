@@ -193,7 +193,7 @@ class Conversation:
         elif isinstance(error, LumaError):
             self.question.outage = None if error.catchable else error
         if span:
-            span.end(reply, error)
+            span.end(self, reply, error)
 
     def _count(self, total: Usage, reply: Reply) -> None:
         if usage := reply.usage:

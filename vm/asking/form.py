@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from luma.providers.client import Site
     from luma.vm.asking.agents import Profile
     from luma.vm.asking.models import Model
+    from luma.vm.asking.tracing import Tracer
 
 TOKEN_CAP = 4096
 """`max_tokens` under a budget, where the agent has none."""
@@ -53,8 +54,7 @@ class Form:
         self.solver, self.budget = profile.solver, profile.budget
         self.cap = self.budget.cap if self.budget else None
         self._openings: dict[tuple[Model, int | None], Opening] = {}
-        self.traced: dict[Model, dict[str, Any]] = {}
-        """What every event of a request to each model starts from."""
+        self.tracers: dict[Model, Tracer] = {}
         self.openings = [self.opening(model, self.cap) for model in self.solver.models]
         self.solver.check(self)
         self.told_sensitive = self._may_be_told_sensitive()

@@ -97,11 +97,14 @@ class Question(Effect):
     def judge(self, raw: Any, span: "RequestSpan | None" = None) -> Answer | list[Problem]:
         """The answer, or all that is wrong with it. Each rule is an event under `span`."""
         form, run = self.form, self.form.run
-        tested: list[tuple[str, str, bool, Problem | None]] = []
-        if span is None and (value := form.validator.quick(raw)) is not ...:
+        if (span is None or span.passed) and (value := form.validator.quick(raw)) is not ...:
             if self.rule is None or run.machine.holds(self.rule, value):
+                if span:
+                    span.all_held()
                 return Answer(raw, value, [])
-            return [self._unmet()]
+            if span is None:
+                return [self._unmet()]
+        tested: list[tuple[str, str, bool, Problem | None]] = []
         verdict = form.validator.examine(raw, (lambda *t: tested.append(t)) if span else None)
         errors = verdict.errors
         if not errors and self.rule is not None:

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
+from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
 from luma.core.host import Problem
 from luma.core.values import Media, to_text
 from luma.providers.messages import Assistant, Message, Reply, Results, User
 from luma.vm.asking.form import WITHHELD, Form
-from luma.vm.telemetry.events import Event, Recorder, Tested, failure_of
+from luma.vm.telemetry.events import Event, Passed, Recorder, Tested, failure_of
+from luma.vm.validation.uniformity import is_uniform
 
 if TYPE_CHECKING:
     from luma.providers.client import Request
@@ -28,48 +30,66 @@ _FROM_THE_REPLY = (
 )
 
 
+class Tracer:
+    """What is the same in the events of every request that one form makes of one model."""
+
+    def __init__(self, recorder: Recorder, form: Form, model: "Model") -> None:
+        self.recorder, self.form, self.model, self.about = (
+            recorder,
+            form,
+            model,
+            _about(form, model),
+        )
+        self.passed: dict[Place, Passed] = {}
+        """The rules that any valid answer passes, once one has, if they never vary."""
+        self.uniform = is_uniform(form.site.type, form.run.schemas)
+
+
 class RequestSpan:
     """The event of one HTTP request, and those of the rules that its reply is held to.
 
     There is one for every call, so it makes its event in one go rather than through a `Span`.
     """
 
-    __slots__ = ("_began", "_conversation", "_recorder", "_request", "_start", "_told", "id")
+    __slots__ = ("_began", "_fiber", "_request", "_start", "_tracer", "id", "passed")
 
     def __init__(
         self, recorder: Recorder, conversation: "Conversation", request: "Request"
     ) -> None:
-        self._recorder, self._conversation, self._request = recorder, conversation, request
-        self.id, question = recorder.next_id(), conversation.question
-        question.first_event = question.first_event or self.id
-        self._told = told = _about(conversation.form, conversation.model)
-        told["ask"], told["attempt"] = question.first_event, conversation.sent
+        form, model, fiber = conversation.form, conversation.model, conversation.attempt.fiber
+        if (tracer := form.tracers.get(model)) is None:
+            tracer = form.tracers[model] = Tracer(recorder, form, model)
+        self._tracer, self._fiber, self._request = tracer, fiber, request
+        self.id, self.passed = recorder.next_id(), tracer.passed.get(fiber.place)
         self._start, self._began = time(), perf_counter()
+        if not conversation.question.first_event:
+            conversation.question.first_event = self.id
 
-    def end(self, reply: Reply, error: BaseException | None) -> None:
+    def end(self, conversation: "Conversation", reply: Reply, error: BaseException | None) -> None:
         took = int((perf_counter() - self._began) * 1e6) / 1000
-        conversation, recorder, told = self._conversation, self._recorder, self._told
+        tracer, fiber = self._tracer, self._fiber
+        recorder, told = tracer.recorder, tracer.about.copy()
+        told["ask"], told["attempt"] = conversation.question.first_event, conversation.sent
+        told["request_id"], told["outcome"] = reply.request_id, reply.outcome
         if usage := reply.usage:
             told["input_tokens"], told["output_tokens"] = usage.input_tokens, usage.output_tokens
             told["cached_tokens"], told["cost"] = usage.cached_tokens, usage.cost
             told["reasoning_tokens"] = usage.reasoning_tokens
-        elif conversation.model.price == 0:
+        elif tracer.model.price == 0:
             told["cost"] = 0.0
-        told["request_id"], told["outcome"] = reply.request_id, reply.outcome
         if (cap := self._request.site.max_tokens) is not None:
             told["max_tokens"] = cap
-        if conversation.run.options.trace_content:
-            told |= recorder.redact(_content(conversation.form, self._request, _spoken(reply.turn)))
+        if fiber.run.options.trace_content:
+            told |= recorder.redact(_content(tracer.form, self._request, _spoken(reply.turn)))
         failure = None
         if error:
             shown = conversation.fit_to_show(error) if isinstance(error, LumaError) else error
             failure = failure_of(shown)
             told["outcome"] = "failed" if reply.outcome == "done" else reply.outcome
-        fiber, name = conversation.attempt.fiber, conversation.model.name
         recorder.send(
             Event(
                 "llm",
-                name,
+                tracer.model.name,
                 not error,
                 failure,
                 self.id,
@@ -83,10 +103,18 @@ class RequestSpan:
         )
 
     def rules(self, tested: list[Tested]) -> None:
-        form, fiber = self._conversation.form, self._conversation.attempt.fiber
+        tracer, form, place = self._tracer, self._tracer.form, self._fiber.place
         if form.sensitive:
             tested = [_discreetly(form, *outcome) for outcome in tested]
-        self._recorder.rules(form.name, fiber.place, self.id, tuple(tested))
+        passed = tracer.recorder.rules(form.name, place, self.id, tuple(tested))
+        if passed and tracer.uniform:
+            tracer.passed[place] = passed
+
+    def all_held(self) -> None:
+        """Record `passed` for this reply too."""
+        assert self.passed
+        recorder = self._tracer.recorder
+        recorder.held(self.passed, recorder.next_id(), self.id)
 
 
 def report_cache_hit(question: "Question", raw: Any) -> None:
@@ -119,24 +147,22 @@ def transcript(form: Form, request: "Request") -> list[tuple[str, str]]:
 
 def _about(form: Form, model: "Model") -> dict[str, Any]:
     """A request's metadata, as it is before anything is known of the request."""
-    if (told := form.traced.get(model)) is None:
-        profile, settings = form.profile, form.profile.settings
-        optional = {key: getattr(settings, key) for key in _SAMPLING} | {
-            "agent": profile.name or None,
-            "policy": None if form.solver is model else form.solver.name,
-        }
-        told = form.traced[model] = {
-            "model": form.run.redact(model.client.model),
-            "provider": model.client.provider,
-            "type": form.name,
-            **{key: value for key, value in optional.items() if value is not None},
-            "ask": None,
-            "attempt": 1,
-            "cache_hit": False,
-            "outcome": "done",
-            **dict.fromkeys(_FROM_THE_REPLY),
-        }
-    return told.copy()
+    profile, settings = form.profile, form.profile.settings
+    optional = {key: getattr(settings, key) for key in _SAMPLING} | {
+        "agent": profile.name or None,
+        "policy": None if form.solver is model else form.solver.name,
+    }
+    return {
+        "model": form.run.redact(model.client.model),
+        "provider": model.client.provider,
+        "type": form.name,
+        **{key: value for key, value in optional.items() if value is not None},
+        "ask": None,
+        "attempt": 1,
+        "cache_hit": False,
+        "outcome": "done",
+        **dict.fromkeys(_FROM_THE_REPLY),
+    }
 
 
 def _lines(message: Message) -> Iterable[tuple[str, str]]:

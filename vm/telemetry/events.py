@@ -83,8 +83,8 @@ class Recorder:
     ) -> None:
         self.run_id, self.sinks, self.redact = run_id, sinks, redact
         self.next_id = map("{:016x}".format, count(int(root_id(run_id), 16) + 1)).__next__
-        self.shortcut: Callable[[Passed, str, str | None], None] | None = None
-        """Takes rules that held in place of the sinks, when the only sink has such a way."""
+        self.held: Callable[[Passed, str, str | None], None] = self._held
+        """Records rules that held, given a new id and their parent's. A lone sink may be it."""
         self.source: Callable[[Place], str] = cache(str)
         self._passed: dict[tuple[str, Place, tuple[Tested, ...]], Passed] = {}
 
@@ -96,19 +96,22 @@ class Recorder:
 
     def rules(
         self, name: str, place: Place, parent_id: str | None, tested: tuple[Tested, ...]
-    ) -> None:
-        """Record an event for each rule that one value was held to."""
+    ) -> Passed | None:
+        """Record an event for each rule that one value was held to. If all held, what it gives
+        can go to `held` for another such value."""
         if (passed := self._passed.get(key := (name, place, tested))) is None:
             if len(tested) > Passed.MOST or any(problem for *_, problem in tested):
-                return self._each_rule(name, str(place), parent_id, tested)
+                self._each_rule(name, str(place), parent_id, tested)
+                return None
             if len(self._passed) >= self._MOST_KEPT:
                 self._passed.clear()
             passed = self._passed[key] = Passed(name, place, list(map(self._about, tested)))
-        if self.shortcut:
-            return self.shortcut(passed, self.next_id(), parent_id)
-        for event in passed.events(self.next_id(), parent_id, self.run_id, time()):
+        self.held(passed, self.next_id(), parent_id)
+        return passed
+
+    def _held(self, passed: Passed, id_: str, parent_id: str | None) -> None:
+        for event in passed.events(id_, parent_id, self.run_id, time()):
             self.send(event)
-        return None
 
     def _each_rule(
         self, name: str, source: str, parent_id: str | None, tested: tuple[Tested, ...]

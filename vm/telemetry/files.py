@@ -3,11 +3,10 @@ that a kill cut short can still be read."""
 
 import asyncio
 import os
+from functools import partial
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Any, Self
-
-import msgspec
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
@@ -18,9 +17,8 @@ if TYPE_CHECKING:
     from luma.vm.execution import Run
 
 FORMAT = 1
-_FLUSH_BYTES, _FLUSH_SECONDS = 1 << 16, 0.25
+_BUFFER_BYTES, _FLUSH_SECONDS = 1 << 16, 0.25
 _VARYING = b'%b","parent_id":%b,"run_id":%b,"start":%b'
-_encode_into = msgspec.json.Encoder().encode_into
 
 
 def summary(run: "Run", started: float, error: BaseException | None) -> dict[str, Any]:
@@ -47,12 +45,11 @@ def open_trace(run: "Run", path: Path) -> "JsonLines":
 class JsonLines:
     """An event a line, then a line of type `summary`."""
 
-    before, after, takes_passed = b"", b"\n", True
+    before, takes_passed = b"", True
 
     def __init__(self, run: "Run", path: Path) -> None:
         self.run, self.path, self.started = run, path, time()
-        self._buffer, self._first = bytearray(self.head()), True
-        self._run_id = encode(run.id)
+        self._first, self._run_id = True, encode(run.id)
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._fault: OSError | None = None
@@ -60,7 +57,7 @@ class JsonLines:
             path.parent.mkdir(parents=True, exist_ok=True)
             # Prompts and replies are the user's data.
             mode = 0o600 if run.options.trace_content else 0o666
-            self._file = open(path, "wb", opener=lambda name, how: os.open(name, how, mode))  # noqa: SIM115
+            self._file = open(path, "wb", _BUFFER_BYTES, opener=partial(os.open, mode=mode))  # noqa: SIM115
         except OSError as error:
             message = f"cannot write the trace to {path}: {error.strerror}"
             raise LumaError(Code.USAGE, message) from None
@@ -71,56 +68,59 @@ class JsonLines:
     def tail(self, totals: dict[str, Any]) -> bytes:
         return encode({"type": "summary", **totals}) + b"\n"
 
+    def line(self, event: Event) -> bytes:
+        return encode(event) + b"\n"
+
     def add(self, event: Event) -> None:
-        buffer = self._buffer
-        if not self._first:
-            buffer += self.before
-        _encode_into(event, buffer, -1)
-        buffer += self.after
-        self._added()
+        if self._first:
+            # At once, so that even an early kill leaves a file that is plainly a trace.
+            self._first = False
+            self._write(self.line(event))
+            self._flush()
+        else:
+            self._write(self.before + self.line(event))
 
     def add_passed(self, passed: Passed, id_: str, parent_id: str | None) -> None:
         """All that differs from one value to the next is the same stretch of each rule's line."""
         if self._first:
             for event in passed.events(id_, parent_id, self.run.id, time()):
                 self.add(event)
-            return
-        varying = _VARYING % (id_[2:].encode(), encode(parent_id), self._run_id, encode(time()))
-        self._buffer += varying.join(passed.encoded or self._encode(passed))
-        self._added()
+        else:
+            varying = _VARYING % (id_[2:].encode(), encode(parent_id), self._run_id, encode(time()))
+            self._write(varying.join(passed.encoded or self._encode(passed)))
 
     def _encode(self, passed: Passed) -> list[bytes]:
         events = passed.events("0" * 16, None, "", 0.0)
-        lines = b"".join(self.before + encode(event) + self.after for event in events)
+        lines = b"".join(self.before + self.line(event) for event in events)
         passed.encoded = lines.split(_VARYING % (b"0" * 14, b"null", b'""', b"0.0"))
         return passed.encoded
 
-    def _added(self) -> None:
-        if len(self._buffer) > _FLUSH_BYTES or self._first:
-            self._first = False
-            self._flush()
-        elif self._timer is None:
-            self._timer = self._loop.call_later(_FLUSH_SECONDS, self._flush)
+    def _write(self, data: bytes) -> None:
+        """A trace that cannot be written is reported at the end; paid work goes on meanwhile."""
+        if self._fault is None:
+            try:
+                self._file.write(data)
+            except OSError as fault:
+                self._fault = fault
+            if self._timer is None:
+                self._timer = self._loop.call_later(_FLUSH_SECONDS, self._flush)
 
     def _flush(self) -> None:
-        """A trace that cannot be written is reported at the end; paid work goes on meanwhile."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
         try:
-            if not self._fault:
-                self._file.write(self._buffer)
-                self._file.flush()
+            self._file.flush()
         except OSError as fault:
             self._fault = fault
-        self._buffer.clear()
 
     def __enter__(self) -> Self:
+        self._write(self.head())
         self._flush()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._buffer += self.tail(summary(self.run, self.started, error))
+        self._write(self.tail(summary(self.run, self.started, error)))
         self._flush()
         try:
             self._file.close()
@@ -145,7 +145,7 @@ class Json(JsonLines):
 class Otlp(JsonLines):
     """One OTLP/JSON export request. Its last span is the run's."""
 
-    after, takes_passed = b",\n", False
+    takes_passed = False
 
     def __init__(self, run: "Run", path: Path) -> None:
         from luma.vm.telemetry import otlp
@@ -156,9 +156,8 @@ class Otlp(JsonLines):
     def head(self) -> bytes:
         return self._otlp.opening(self.run) + b"\n"
 
-    def add(self, event: Event) -> None:
-        self._buffer += encode(self._otlp.span(event)) + self.after
-        self._added()
+    def line(self, event: Event) -> bytes:
+        return encode(self._otlp.span(event)) + b",\n"
 
     def tail(self, totals: dict[str, Any]) -> bytes:
         return encode(self._otlp.run_span(totals)) + b"\n" + self._otlp.CLOSING + b"\n"

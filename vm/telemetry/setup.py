@@ -38,7 +38,7 @@ def attach(run: "Run", collector: str | None) -> None:
         sinks.append(run.hooks.on_event)
     run.recorder = Recorder(run.id, sinks, run.redact)
     if file and file.takes_passed and len(sinks) == 1:
-        run.recorder.shortcut = file.add_passed
+        run.recorder.held = file.add_passed
     if options.trace_ops:
         run.machine.watchers.append(_op_event)
 

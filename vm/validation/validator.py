@@ -8,11 +8,10 @@ from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
-from luma.core.host import Observer, Problem, Verdict
+from luma.core.host import Observer, Verdict
 from luma.core.json_text import InvalidJson, parse
 from luma.vm.validation.generator import generate
 from luma.vm.validation.report import Report
-from luma.vm.validation.rules import python_kind
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
@@ -26,8 +25,6 @@ class RunValidator:
     def __init__(self, run: "Run", type_: t.Type, closed: bool) -> None:
         self._run, self._type, self._closed = run, type_, closed
         self._memo: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-        self._always_tested: list[tuple[str, str, bool, Problem | None]] = []
-        """What a uniform type has told an observer of one valid value, and so would of any."""
 
     @cached_property
     def quick(self) -> Callable[[Any], Any]:
@@ -45,30 +42,15 @@ class RunValidator:
             f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields
         )
 
-    @cached_property
-    def _uniform(self) -> bool:
-        """Whether every valid value is held to the same rules at the same paths."""
-        schemas = self._run.schemas
-        return not any(
-            _varies(part, schemas) and any(map(_has_rules, t.walk(part, schemas)))
-            for part in t.walk(self._type, schemas)
-        )
-
     def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
-        if (observe is None or self._always_tested) and (valid := self.quick(value)) is not ...:
-            if observe:
-                for path, rule, warns, _ in self._always_tested:
-                    observe(path, rule, warns, None)
+        if observe is None and (valid := self.quick(value)) is not ...:
             return Verdict(valid, [], [])
         report = Report(self._discreet, observe is not None)
         settled = self._reporting(value, "", report)
         if observe:
-            tested = report.tested or []
             if not any(_STAGES.get(problem.rule) == 0 for problem in report.errors):
-                tested.insert(0, ("", "shape", False, None))
-            if self._uniform and not (report.errors or report.findings):
-                self._always_tested = tested
-            for outcome in tested:
+                observe("", "shape", False, None)
+            for outcome in report.tested or ():
                 observe(*outcome)
         report.errors.sort(key=lambda problem: _STAGES.get(problem.rule, 1))
         return Verdict(None if settled is ... else settled, report.errors, report.findings)
@@ -136,23 +118,6 @@ class RunValidator:
             return parse(text, self._run.limits)
         except InvalidJson:
             return text
-
-
-def _has_rules(type_: t.Type) -> bool:
-    if isinstance(type_, t.ObjectType):
-        return bool(type_.rules or type_.whens)
-    return isinstance(type_, t.RuledType)
-
-
-def _varies(type_: t.Type, schemas: t.Schemas) -> bool:
-    """Whether it depends on the value which of the rules on or in this type apply."""
-    match type_:
-        case t.RuledType(base):
-            kind = python_kind(t.bare(base, schemas))
-            return kind is None or t.is_nullable(base, schemas)
-        case t.ObjectType():
-            return bool(type_.whens)
-    return isinstance(type_, t.ArrayType | t.MapType | t.UnionType | t.TaggedType)
 
 
 def _attempt(
