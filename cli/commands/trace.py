@@ -1,0 +1,50 @@
+"""`lumavm trace`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from luma.cli.trace.page import Page
+from luma.cli.trace.reading import TraceFile
+from luma.cli.trace.terminal import report
+from luma.cli.trace.totals import Totals
+from luma.core.atomic import replacing
+from luma.core.codes import Code
+from luma.core.diagnostics import printable
+from luma.core.errors import LumaError
+
+
+def configure(parser: ArgumentParser) -> None:
+    help = "what `lumavm run --trace-file` wrote, in any format"
+    parser.add_argument("file", type=Path, metavar="FILE", help=help)
+    help = "also write one self-contained page, with a timeline and each ask's attempts"
+    parser.add_argument("--html", type=Path, metavar="OUT", help=help)
+
+
+def main(args: Namespace) -> int:
+    if args.html and args.html.exists() and args.file.exists() and args.html.samefile(args.file):
+        raise LumaError(Code.USAGE, f"--html would overwrite the trace {args.file}")
+    totals = Totals(TraceFile(args.file))
+    page = Page(totals) if args.html else None
+    for event in totals.trace:
+        totals.add(event)
+        if page:
+            page.add(event)
+    if page:
+        _write(page, args.html, args.file.stat().st_mode)
+    for line in report(totals):
+        print(printable(line).encode(errors="replace").decode())
+    if page:
+        print(f"\nwrote {args.html}", file=sys.stderr)
+    return 0
+
+
+def _write(page: Page, path: Path, trace_mode: int) -> None:
+    """The page holds what the trace does, so it is no more widely readable."""
+    try:
+        with replacing(path) as file:
+            draft = Path(file.name)
+            draft.chmod(draft.stat().st_mode & (trace_mode | 0o600))
+            file.writelines(piece.encode(errors="replace") for piece in page.pieces())
+    except OSError as error:
+        raise LumaError(Code.IO_ERROR, f"cannot write {path}: {error.strerror}") from None

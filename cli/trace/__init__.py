@@ -1,0 +1,1 @@
+"""`lumavm trace`: reading a trace, adding it up, and showing it."""

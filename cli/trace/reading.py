@@ -1,0 +1,157 @@
+"""Reads a trace of any format, in any layout, a piece at a time.
+
+Each format is a sequence of objects inside a few known wrappers. So the reader steps over the
+wrappers and decodes each other object, whether jq has reshaped the file or a kill has cut it.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import msgspec
+from msgspec import Meta, Struct
+
+from luma.core.codes import Code
+from luma.core.errors import LumaError
+from luma.vm.telemetry.files import FORMAT
+from luma.vm.telemetry.otlp import record_of
+
+_PIECE, _LONGEST_RECORD = 1 << 20, 1 << 30
+_OPENING = re.compile(r'\{\s*("(?:events|summary|resourceSpans|resource|scope|spans)")?')
+_LOOKAHEAD = 256
+"""Room to see an object's first key."""
+_decode = json.JSONDecoder().raw_decode
+
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+
+
+class Message(Struct, gc=False):
+    role: str
+    content: str
+
+
+class Facts(Struct, gc=False):
+    """The metadata that reports use."""
+
+    model: str | None = None
+    type: str = ""
+    ask: str | None = None
+    attempt: int | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cost: Amount | None = None
+    cache_hit: bool = False
+    request_id: str | None = None
+    rule: str = ""
+    path: str = ""
+    severity: str = ""
+    elements: Count | None = None
+    concurrency: Count | None = None
+    messages: list[Message] | None = None
+    reply: str | None = None
+    sql: str | None = None
+    parameters: Any = None
+    arguments: Any = None
+    result: Any = None
+
+
+class Record(Struct, gc=False):
+    type: str
+    name: str
+    ok: bool
+    id: str
+    start: Amount
+    duration_ms: Amount
+    source: str
+    metadata: Facts
+    error: str | None = None
+    parent_id: str | None = None
+
+
+class Ending(Struct):
+    """The summary."""
+
+    program: str
+    ok: bool
+    start: Amount
+    duration_ms: Amount
+    error: str | None = None
+    repaired: Count = 0
+    reused: Count = 0
+
+
+class TraceFile:
+    """Once its events have been read, `ending` is set unless the file was cut short."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.ending: Ending | None = None
+        self.unreadable = 0
+        self._begun = self._empty = False
+
+    def __iter__(self) -> Iterator[Record]:
+        try:
+            with self.path.open(encoding="utf-8-sig", errors="replace") as file:
+                for found in self._objects(file):
+                    if record := self._record(found):
+                        self._begun = True
+                        yield record
+        except OSError as error:
+            raise LumaError(Code.USAGE, f"cannot read {self.path}: {error.strerror}") from None
+        if not (self._begun or self.ending):
+            fault = "is empty: no event was written" if self._empty else "is not a Luma trace"
+            help = "make one with `lumavm run FILE --trace-file trace.jsonl`"
+            raise LumaError(Code.USAGE, f"{self.path} {fault}", help=help)
+
+    def _record(self, found: dict[str, Any]) -> Record | None:
+        try:
+            if "spanId" in found:
+                found = record_of(found)
+            if "metadata" in found:
+                return msgspec.convert(found, Record)
+            if "run_id" in found:
+                self._check_format(found["format"])
+                self.ending = msgspec.convert(found, Ending)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            self.unreadable += 1
+        return None
+
+    def _check_format(self, version: int) -> None:
+        if version > FORMAT:
+            message = f"{self.path} has format {version}, and this Luma reads format {FORMAT}"
+            raise LumaError(Code.USAGE, message, help="upgrade Luma")
+
+    def _objects(self, file: TextIO) -> Iterator[dict[str, Any]]:
+        text, at, more = file.read(_PIECE).lstrip(), 0, True
+        self._empty = not text
+        if not text.startswith(("{", "[")):
+            return
+        # The first line alone is what a run leaves if it is killed before its first event.
+        self._begun = text.startswith(('{"events":[\n', '{"resourceSpans"')) and (
+            text.count("\n") == 1 and text.endswith("[\n")
+        )
+        while True:
+            opening = _OPENING.search(text, at)
+            at = opening.start() if opening else len(text)
+            if opening and (opening.end() < len(text) - _LOOKAHEAD or not more):
+                if opening.lastindex:
+                    at = opening.end()
+                    continue
+                try:
+                    found, at = _decode(text, at)
+                except (ValueError, RecursionError) as error:
+                    # JSON has no line end inside a token, so a fault before one is not a cut.
+                    if text.find("\n", getattr(error, "pos", at)) >= 0:
+                        self.unreadable += 1
+                        at = text.index("\n", at)
+                        continue
+                else:
+                    yield found
+                    continue
+            if not more or len(text) - at > _LONGEST_RECORD:
+                return
+            piece = file.read(max(_PIECE, len(text) - at))
+            text, at, more = text[at:] + piece, 0, bool(piece)
