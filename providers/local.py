@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from luma.core.cache_folder import cache_folder
 from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.extras import needs_extra
@@ -71,8 +72,7 @@ async def model_file(model: str) -> Path:
     if _is_file(model):
         return Path(model).expanduser().resolve()
     name = model.removeprefix(f"{PUBLISHER}/")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "luma" / "models" / f"{name}.q8_0.v{_FORMAT_VERSION}.gguf"
+    path = cache_folder() / "models" / f"{name}.q8_0.v{_FORMAT_VERSION}.gguf"
     if not path.exists():
         await _fetch(f"{PUBLISHER}/{name}", path)
     return path

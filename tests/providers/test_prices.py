@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from luma.core.settings import ModelSettings, Price
 from luma.providers.messages import Usage
 from luma.providers.prices import Prices
+from tests.support.project import REPOSITORY
 
 COUNTS = st.integers(0, 300_000) | st.sampled_from([200_000, 200_001])
 
@@ -27,6 +28,25 @@ def test_a_listed_price_agrees_with_the_list(provider, listed_as, model, fresh, 
     listed = float(genai_prices.calc_price(usage, model, provider_id=listed_as).total_price)
     assert prices.cost(Usage(total, out, read, written)) == pytest.approx(listed)
     assert prices.ceiling(total, out) >= listed * 0.999999
+
+
+def test_rates_are_kept_until_they_expire_or_are_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def cost():
+        return Prices(ModelSettings("openai", "gpt-4o-mini")).cost(Usage(1_000_000))
+
+    listed, sample = cost(), (REPOSITORY / "tests/formats/prices-1.json").read_text()
+    [kept] = tmp_path.rglob("*.json")
+    for text, expected in [
+        (sample, 2),
+        (sample.replace("32503680000", "1"), listed),
+        ("{", listed),
+    ]:
+        kept.write_text(text)
+        assert cost() == expected
+    monkeypatch.setenv("XDG_CACHE_HOME", str(kept))
+    assert cost() == listed != 2
 
 
 def test_a_declared_price_comes_first():
