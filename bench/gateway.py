@@ -44,7 +44,10 @@ def _replies(answer: str) -> dict[str, bytes]:
     starts = range(0, len(answer), _TOKEN_CHARACTERS)
     deltas: list[Any] = [{"delta": {"content": answer[i : i + _TOKEN_CHARACTERS]}} for i in starts]
     deltas.append({"delta": {}, "finish_reason": "stop"})
-    chunks = [*({"choices": [{"index": 0} | delta]} for delta in deltas), {"choices": []} | usage]
+    chunks: list[Any] = [
+        *({"choices": [{"index": 0} | delta]} for delta in deltas),
+        {"choices": []} | usage,
+    ]
     events = [json.dumps(common | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
     stream = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
     messages = {"id": "msg_1", "type": "message", "role": "assistant", "model": "mock"}

@@ -5,7 +5,9 @@ cold start. So the package's own module runs only when something first asks for 
 """
 
 import sys
+from importlib import import_module
 from importlib.util import find_spec, module_from_spec
+from threading import RLock
 from typing import Any
 
 
@@ -14,13 +16,22 @@ def _import_lazily(name: str) -> None:
     if spec is None or spec.loader is None:
         return
     package, loader = module_from_spec(spec), spec.loader
+    lock, begun = RLock(), False
 
     def finish(attribute: str) -> Any:
-        if attribute == "hdrs":  # `from . import hdrs` asks before it imports the submodule.
-            raise AttributeError(attribute)
-        del vars(package)["__getattr__"]
-        loader.exec_module(package)
-        return getattr(package, attribute)
+        nonlocal begun
+        # aiohttp's own modules ask for these two kinds of name while they are half imported.
+        if attribute == "__version__":
+            return import_module("importlib.metadata").version(name)
+        if not attribute.startswith("__") and find_spec(f"{name}.{attribute}"):
+            return import_module(f"{name}.{attribute}")
+        with lock:
+            if not begun:
+                begun = True
+                loader.exec_module(package)
+        if attribute not in vars(package):
+            raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
+        return vars(package)[attribute]
 
     vars(package)["__getattr__"] = finish
     sys.modules[name] = package

@@ -426,9 +426,20 @@ def test_the_open_file_limit_is_raised_or_else_kept(gateway, hard_limit):
 
 
 @pytest.mark.parametrize(
-    "use", ["import aiohttp; aiohttp.ClientSession", "from aiohttp import web, ClientSession"]
+    "use",
+    [
+        "import aiohttp; aiohttp.ClientSession",
+        "from aiohttp import web, ClientSession",
+        "from aiohttp import *; TCPConnector",
+        "import aiohttp.web",
+        "import aiohttp; from concurrent.futures import ThreadPoolExecutor as Pool; "
+        "list(Pool(4).map(lambda _: aiohttp.ClientSession, range(4)))",
+        "from aiohttp.client import ClientSession",
+        "import aiohttp.test_utils",
+    ],
 )
 def test_the_rest_of_aiohttp_loads_only_when_it_is_used(use):
     before = "import sys, luma.providers.client; assert 'aiohttp.connector' not in sys.modules"
     after = "import aiohttp; aiohttp.__version__, aiohttp.helpers, aiohttp.hdrs.HOST"
+    after += "; assert aiohttp.ClientSession is aiohttp.client.ClientSession"
     subprocess.run([sys.executable, "-c", f"{before}; {use}; {after}"], check=True)
