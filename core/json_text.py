@@ -8,6 +8,7 @@ from luma.core.limits import DEFAULT_LIMITS, Limits
 from luma.core.values import encode, preview
 
 _decode = msgspec.json.Decoder().decode
+_LONG = 2048
 
 
 class InvalidJson(ValueError):
@@ -23,15 +24,27 @@ def parse(text: str | bytes, limits: Limits = DEFAULT_LIMITS) -> Any:
         raise InvalidJson(str(error).removeprefix("JSON is malformed: ")) from None
     except RecursionError:
         raise limits.exceeded("nesting", "the JSON's nesting") from None
-    if len(data) > 2 * limits.nesting and data.count(b"[") + data.count(b"{") > limits.nesting:
+    count = _count_quickly if len(data) > _LONG else bytes.count
+    if len(data) > 2 * limits.nesting and count(data, b"[") + count(data, b"{") > limits.nesting:
         check_nesting(value, limits)
     # A dropped duplicate takes its colon with it, so most texts need no second, slower reading.
-    colons = data.count(b":")
-    if colons > 1 and (colons != encode(value).count(b":") or b"\\u003" in data):
+    colons = count(data, b":")
+    if colons < 2 or (type(value) is dict and colons == len(value)):
+        return value
+    if colons != count(encode(value), b":") or b"\\u003" in data:
         import json
 
         json.loads(data, object_pairs_hook=_refuse_repeats)
     return value
+
+
+def _count_quickly(data: bytes, mark: bytes) -> int:
+    """In a long text with few marks, `find` is many times quicker than `count`."""
+    at = 0
+    for found in range(len(data) // _LONG):
+        if not (at := data.find(mark, at) + 1):
+            return found
+    return len(data) // _LONG + data.count(mark, at)
 
 
 def check_nesting(value: Any, limits: Limits) -> None:

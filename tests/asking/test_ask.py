@@ -179,6 +179,21 @@ def test_a_time_out_does_not_disguise_an_outage(desk, gateway):
     desk.fails(source, "PROVIDER_UNAVAILABLE")
 
 
+@pytest.mark.parametrize("rows", [3, 60])
+def test_nor_does_it_turn_one_failing_row_into_an_outage(desk, gateway, rows):
+    gateway.respond = lambda r: failure(500, retry_after=0.4) if r.prompt == "1" else "ok"
+    loop = f'parallel over i in range({rows}) {{ D().go("{{i}}") }} catch e {{ e.code }}'
+    results = desk.run(agent("timeout: 1s", "string") + loop).value
+    assert results == ["ok", "TIMEOUT", *["ok"] * (rows - 2)]
+
+
+def test_standing_in_line_uses_none_of_the_time(desk, gateway):
+    gateway.script("ok")
+    source = gateway.model("Default", extra="requests_per_minute: 600")
+    source += agent("timeout: 500ms", "string") + 'parallel over i in range(9) { D().go("{i}") }'
+    assert desk.run(source).value == ["ok"] * 9
+
+
 def test_streamed_text_says_when_it_starts_over(desk, gateway):
     gateway.script("much too long an answer", "short")
     chunks, shown = [], {}

@@ -42,6 +42,41 @@ def test_a_raised_budget_finishes_the_job_without_paying_again(desk, gateway):
     assert len(gateway.requests) == 200
 
 
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [("call_budget: 30", {}), ("token_budget: 3100", {}), ("", {"max_cost": 0.0031})],
+)
+def test_a_budget_added_on_a_rerun_counts_what_was_spent(desk, gateway, keys, options):
+    def source(keys):
+        return agent(f"model: A, max_tokens: 20\n{keys}", "string") + ROWS.replace("50", "1")
+
+    paid = Answer("ok", usage=(80, 20))
+    gateway.script(*[paid] * 19, Answer("cut", usage=(80, 20), outcome="truncated"), failure(402))
+    desk.fails(source(""), "PROVIDER_QUOTA", run_key="k")
+    gateway.script(paid)
+    desk.fails(source(keys), "BUDGET_EXCEEDED", "unfinished run", run_key="k", **options)
+    assert len(gateway.requests) == 30 + ("call" not in keys)
+
+
+def test_it_does_after_a_kill_too(desk, gateway):
+    gateway.respond = lambda request: "ok" if len(gateway.requests) <= 20 else time.sleep(20)
+    source = agent("model: A, max_tokens: 20", "string") + ROWS.replace("50", "1")
+    desk.project.write("main.luma", desk.models + source)
+    with desk.project.start("lumavm", "run", "main.luma") as run:
+        try:
+            wait_until(lambda: len(gateway.requests) == 21)
+        finally:
+            run.kill()
+    outcome = desk.project.cli("lumavm", "run", "main.luma", "--max-cost", "0.0025")
+    outcome.fails("BUDGET_EXCEEDED", 1, "$0.0024")
+    assert len(gateway.requests) == 21
+
+
+def test_a_budget_too_low_to_reason_with_is_spent(desk, gateway):
+    source = gateway.model("Default", "anthropic") + agent("reasoning: 3000, token_budget: 4000")
+    desk.fails(source + 'D().go("x")', "BUDGET_EXCEEDED")
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 9000), st.integers(1, 30), st.sampled_from(["", "max_tokens: 500"]))
 def test_no_budget_is_passed_though_each_reply_uses_all_it_may(desk, gateway, most, width, cap):

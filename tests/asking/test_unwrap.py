@@ -18,6 +18,9 @@ WRAPPED = {
     "backticks in the value": ('```json\n{"a": "```\\nx\\n```"}\n```', {"a": "```\nx\n```"}),
     "brackets in the value": ('See [below]: {"a": "}] \\" [{"}', {"a": '}] " [{'}),
     "a link beside it": ('From [the page](https://example.org): ["x"]', ["x"]),
+    "fields named in the prose": ('As {name, qty}: {"a": 1}', {"a": 1}),
+    "a fenced number in prose": ("It is:\n```json\n42\n```\nDone.", 42),
+    "thinking that the template opened": ('Let me see.</think>{"a": 1}', {"a": 1}),
     "an odd quote in the prose": ('A 5" nail: {"a": 1}', {"a": 1}),
     "a draft while thinking": ('\n<think>{"a": 0}?</think>\n{"a": 1}', {"a": 1}),
     "a think tag in the value": ('{"a": "<think>x</think>"}', {"a": "<think>x</think>"}),
@@ -26,6 +29,8 @@ UNUSABLE = {
     "nothing": (" \n", "empty"),
     "only thinking": ('<think>{"a": 1}</think>', "empty"),
     "unfinished thinking": ('<think>{"a": 1}', "never closes"),
+    "only a draft": ('Perhaps {"a": 1}? No.</think>I cannot say.', "draft"),
+    "a draft after words": ('Well. <think>{"a": 1}', "draft"),
     "words": ("It is 42.", "not JSON"),
     "two values": ('{"a": 1} or {"a": 2}', "2 JSON values"),
     "two fences": ('```json\n{"a": 1}\n```\n```json\n{"a": 2}\n```', "2 JSON values"),
@@ -53,6 +58,8 @@ def test_nothing_is_guessed(reply, why):
 
 def test_text_loses_only_a_leading_think_block():
     assert unwrap_text("<think>hm</think>\n\n```\nyes\n```\n") == "```\nyes\n```\n"
+    with pytest.raises(Unusable, match="empty"):
+        unwrap_text("<think>hm</think>\n")
     assert unwrap_text(" a <think>b</think> ") == " a <think>b</think> "
 
 

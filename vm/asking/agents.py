@@ -8,6 +8,7 @@ from luma.core.errors import LumaError
 from luma.core.settings import AgentSettings
 from luma.providers.messages import ToolSpec
 from luma.vm.asking.form import Form
+from luma.vm.asking.ledger import RUN, Ledger
 from luma.vm.asking.models import Solver
 from luma.vm.bytecode import Ask, Declaration
 from luma.vm.usage import Usage
@@ -57,6 +58,7 @@ class Profile:
             settings = self.run.settings(declaration, AgentSettings, overrides)
         self.settings: AgentSettings = settings
         self.name = declaration.name if declaration else ""
+        self.title = f"agent {self.name}"
         self._forms: dict[int, Form] = {}
         if settings.model and settings.run_policy:
             raise self.misconfigured("it has both `model` and `run_policy`", "keep one of them")
@@ -77,7 +79,16 @@ class Profile:
         ceilings = settings.call_budget, settings.token_budget, settings.cost_budget
         if ceilings == (None, None, None) and self.run.options.max_cost is None:
             return None
-        return self.asker.budgets.of(self)
+        from luma.vm.asking.budgets import budget_of
+
+        return budget_of(self)
+
+    @cached_property
+    def unbudgeted(self) -> list[Ledger]:
+        """The ledgers that limit nothing yet. They count, since a rerun may be given a budget."""
+        names = [RUN, self.title] if self.declaration else [RUN]
+        ledgers = [self.asker.ledgers[name] for name in names] if self.run.journal else []
+        return [each for each in ledgers if not (self.budget and each in self.budget.ledgers)]
 
     @cached_property
     def tools(self) -> list[ToolSpec]:
@@ -99,6 +110,4 @@ class Profile:
 
     def misconfigured(self, problem: str, help: str = "") -> LumaError:
         place = self.declaration.place if self.declaration else None
-        return LumaError(
-            Code.CONFIG_INVALID, f"agent {self.name}: {problem}", help=help, place=place
-        )
+        return LumaError(Code.CONFIG_INVALID, f"{self.title}: {problem}", help=help, place=place)

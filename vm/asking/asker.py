@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from luma.core.errors import LumaError
 from luma.core.values import Media, encode_sorted
 from luma.vm.asking.agents import Agent, Profile
+from luma.vm.asking.ledger import Ledgers
 from luma.vm.asking.models import Models
 from luma.vm.asking.question import Question, Rule
 from luma.vm.asking.survey import Survey, describe
@@ -20,7 +21,6 @@ from luma.vm.bytecode import Ask, Declaration
 from luma.vm.fiber import Fiber
 
 if TYPE_CHECKING:
-    from luma.vm.asking.budgets import Budgets
     from luma.vm.asking.candidates import Candidates
     from luma.vm.execution import Run
 
@@ -105,10 +105,8 @@ class Asker:
         return Candidates()
 
     @cached_property
-    def budgets(self) -> "Budgets":
-        from luma.vm.asking.budgets import Budgets
-
-        return Budgets(self.run)
+    def ledgers(self) -> Ledgers:
+        return Ledgers(self.run)
 
     @cached_property
     def _nobody(self) -> Agent:

@@ -5,64 +5,27 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
-from luma.core.values import MAX_INT
 from luma.providers.messages import Usage
 from luma.vm.asking.conversation import Conversation, Shortened
 from luma.vm.asking.form import TOKEN_CAP
-from luma.vm.usage import Spending, Spent
+from luma.vm.asking.ledger import RUN, Ledger
 
 if TYPE_CHECKING:
     from luma.providers.client import Request
     from luma.vm.asking.agents import Profile
     from luma.vm.asking.models import Model
-    from luma.vm.execution import Run
 
 _LOWEST_CAP = 32
 _ROUNDING = 1e-12
-_AHEAD = 1.01
 
 
 class Reservation(Struct, frozen=True, gc=False):
     input_tokens: int
     tokens: int
     cost: float
-
-
-class Ledger:
-    """One count: what unfinished runs spent, what this one has, and what is reserved.
-
-    No request leaves before the journal has a count that includes it. While requests are in flight,
-    the journal's count is kept a little ahead, so that most need not wait for a commit.
-    """
-
-    def __init__(self, name: str, spending: Spending | None) -> None:
-        self._name, self._spending = name, spending
-        self.carried = self._noted = spending.carried(name) if spending else Spent()
-        self.saved = self.carried if spending else Spent(MAX_INT, MAX_INT, inf)
-        self.calls, self.tokens, self.cost = astuple(self.carried)
-        self.in_flight = 0
-        self.waiting: list[asyncio.Future[None]] = []
-
-    async def save(self) -> None:
-        if self._spending is None:
-            return
-        noted = self._noted
-        if self.calls > noted.calls or self.tokens > noted.tokens or self.cost > noted.cost:
-            ahead = int(self.calls * _AHEAD), int(self.tokens * _AHEAD), self.cost * _AHEAD
-            noted = self._noted = Spent(*ahead)
-            self._spending.note(self._name, noted)
-        await asyncio.sleep(0)
-        if self._noted is noted:
-            self.saved = noted
-
-    def save_exactly(self) -> None:
-        if self._spending:
-            self.saved = self._noted = Spent(self.calls, self.tokens, self.cost)
-            self._spending.note(self._name, self._noted)
 
 
 class Ceiling(Struct, frozen=True):
@@ -103,7 +66,7 @@ class Budget:
         counts_tokens = self.counts_cost or any(ceiling.tokens < inf for ceiling in ceilings)
         self.cap = TOKEN_CAP if counts_tokens else None
         """The `max_tokens` of a request whose agent sets none."""
-        self._ledgers = [ceiling.ledger for ceiling in ceilings]
+        self.ledgers = [ceiling.ledger for ceiling in ceilings]
         self._line, self._queued = asyncio.Lock(), 0
 
     def reserve(self, model: "Model", request: "Request") -> Reservation | None:
@@ -111,7 +74,7 @@ class Budget:
         wanted = self._needs(model, request, request.site.max_tokens or 0)
         if self._queued or self._in_the_way(wanted):
             return None
-        for ledger in self._ledgers:
+        for ledger in self.ledgers:
             saved = ledger.saved
             if (
                 ledger.calls >= saved.calls
@@ -128,7 +91,7 @@ class Budget:
             wanted = await self._queue(conversation, request)
         self._take(wanted)
         try:
-            for ledger in self._ledgers:
+            for ledger in self.ledgers:
                 await ledger.save()
         except BaseException:
             self.settle(model, wanted, Usage(cost=0.0))
@@ -159,14 +122,14 @@ class Budget:
             cost = 0.0 if usage.cost is None else usage.cost - held.cost
             if self.cap and usage.input_tokens > held.input_tokens + model.surplus:
                 model.surplus = usage.input_tokens - held.input_tokens
-        for ledger in self._ledgers:
+        for ledger in self.ledgers:
             ledger.in_flight -= 1
             ledger.tokens += tokens
             ledger.cost += cost
             while ledger.waiting:
                 if not (waiter := ledger.waiting.pop()).done():
                     waiter.set_result(None)
-        for ledger in self._ledgers:
+        for ledger in self.ledgers:
             if not ledger.in_flight:
                 ledger.save_exactly()
 
@@ -187,7 +150,7 @@ class Budget:
         return None
 
     def _take(self, wanted: Reservation) -> Reservation:
-        for ledger in self._ledgers:
+        for ledger in self.ledgers:
             ledger.in_flight += 1
             ledger.calls += 1
             ledger.tokens += wanted.tokens
@@ -204,33 +167,20 @@ class Budget:
         return refusal
 
 
-class Budgets:
-    """A run's ledgers: one for `--max-cost`, and one for each agent, whatever its instances."""
-
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._ledgers: dict[str, Ledger] = {}
-
-    def of(self, profile: "Profile") -> Budget:
-        settings, ceilings = profile.settings, []
-        limits = settings.cost_budget, settings.token_budget, settings.call_budget
-        if limits != (None, None, None):
-            owner = f"agent {profile.name}"
-            cost, tokens, calls = (inf if limit is None else limit for limit in limits)
-            ledger = self._ledger(owner)
-            ceilings.append(Ceiling(ledger, owner, "`cost_budget`", cost, tokens, calls))
-        if (most := self._run.options.max_cost) is not None:
-            ceilings.append(Ceiling(self._ledger("run"), "the run", "--max-cost", most))
-        for ceiling in ceilings:
-            if ceiling.cost < inf:
-                for model in profile.solver.models:
-                    model.require_price(f"the {ceiling.cost_key} of {ceiling.owner}")
-        return Budget(ceilings)
-
-    def _ledger(self, name: str) -> Ledger:
-        if name not in self._ledgers:
-            self._ledgers[name] = Ledger(name, self._run.spending if self._run.journal else None)
-        return self._ledgers[name]
+def budget_of(profile: "Profile") -> Budget:
+    settings, ledgers, ceilings = profile.settings, profile.asker.ledgers, []
+    limits = settings.cost_budget, settings.token_budget, settings.call_budget
+    if limits != (None, None, None):
+        cost, tokens, calls = (inf if limit is None else limit for limit in limits)
+        owner = profile.title
+        ceilings.append(Ceiling(ledgers[owner], owner, "`cost_budget`", cost, tokens, calls))
+    if (most := profile.run.options.max_cost) is not None:
+        ceilings.append(Ceiling(ledgers[RUN], "the run", "--max-cost", most))
+    for ceiling in ceilings:
+        if ceiling.cost < inf:
+            for model in profile.solver.models:
+                model.require_price(f"the {ceiling.cost_key} of {ceiling.owner}")
+    return Budget(ceilings)
 
 
 def for_one_ask(outer: Budget | None, owner: str, dollars: float) -> Budget:

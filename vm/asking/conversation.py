@@ -1,6 +1,6 @@
 """One model's go at a question: send, unwrap, validate, and send the errors back."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Struct
 
@@ -9,18 +9,19 @@ from luma.core.errors import LumaError
 from luma.core.host import Problem
 from luma.core.json_text import InvalidJson
 from luma.providers.messages import Assistant, Message, Reply, User
-from luma.vm.asking.form import WITHHELD, Answer, Form
+from luma.vm.asking.form import TOKEN_CAP, WITHHELD, Answer, Form
 from luma.vm.asking.tracing import RequestSpan
 from luma.vm.asking.unwrap import Unusable, unwrap_json, unwrap_text
 from luma.vm.fiber import Fiber
 from luma.vm.options import TextChunk
-from luma.vm.usage import Usage
 
 if TYPE_CHECKING:
     from luma.providers.client import Request
     from luma.vm.asking.budgets import Budget, Reservation
     from luma.vm.asking.models import Model
     from luma.vm.asking.question import Question
+
+Ticket: TypeAlias = "tuple[Request, Reservation | None, RequestSpan | None]"
 
 _PROBLEMS_SENT, _PROBLEMS_SHOWN = 200, 10
 _QUOTING = (Code.MODEL_REFUSED, Code.PROVIDER_REQUEST, Code.CONTEXT_OVERFLOW)
@@ -121,7 +122,10 @@ class Conversation:
             try:
                 return (await self.site.send(request, self, self.run.limits, on_text=listen)).turn
             except Shortened as shortened:
-                self.site = self.form.opening(self.model, shortened.cap).site
+                try:
+                    self.site = self.form.opening(self.model, shortened.cap).site
+                except LumaError:  # Its `reasoning` needs more.
+                    raise shortened.refusal from None
                 self.shortened, self.request = shortened, None
             except LumaError as error:
                 if self.shortened and error.code is Code.OUTPUT_TRUNCATED:
@@ -163,46 +167,44 @@ class Conversation:
 
     # The watcher of each HTTP request.
 
-    async def begin(self, request: "Request") -> "tuple[Reservation | None, RequestSpan | None]":
-        run, reservation, span = self.run, None, None
+    async def begin(self, request: "Request") -> Ticket:
+        run, question, reservation, span = self.run, self.question, None, None
         if run.options.host and (admit := getattr(run.options.host, "admit_request", None)):
             await admit(self.model.name)
         if budget := self.budget:
             reservation = budget.reserve(self.model, request) or await budget.wait(self, request)
+        if question.deadline:
+            question.deadline.began(self.model.client.limiter)
         self.sent, self.fresh = self.sent + 1, True
         run.usage.calls += 1
         run.usage.retries += self.sent > 1
-        self.question.agent.usage.calls += 1
+        question.agent.usage.calls += 1
         if run.recorder:
             span = self.span = RequestSpan(run.recorder, self, request)
-        return reservation, span
+        return request, reservation, span
 
-    def end(
-        self,
-        ticket: "tuple[Reservation | None, RequestSpan | None]",
-        reply: Reply,
-        error: BaseException | None,
-    ) -> None:
-        reservation, span = ticket
-        if self.budget and reservation:
-            self.budget.settle(self.model, reservation, reply.usage)
-        self._count(self.run.usage, reply)
-        self._count(self.question.agent.usage, reply)
-        if error is None:
-            self.question.outage = None
-        elif isinstance(error, LumaError):
-            self.question.outage = None if error.catchable else error
+    def end(self, ticket: Ticket, reply: Reply, error: BaseException | None) -> None:
+        (request, reservation, span), question, usage = ticket, self.question, reply.usage
+        if reservation and self.budget:
+            self.budget.settle(self.model, reservation, usage)
+        if usage:
+            tokens, cost = usage.input_tokens + usage.output_tokens, usage.cost
+            for total in self.run.usage, question.agent.usage:
+                total.input_tokens += usage.input_tokens
+                total.output_tokens += usage.output_tokens
+                if total.cost is not None:
+                    total.cost = None if cost is None else total.cost + cost
+        else:
+            bound, cap = request.input_bound, request.site.max_tokens or TOKEN_CAP
+            tokens, cost = bound + cap, self.model.client.cost_ceiling(bound, cap)
+            if cost != 0:
+                self.run.usage.cost = question.agent.usage.cost = None
+        for ledger in self.form.profile.unbudgeted:
+            ledger.add(tokens, cost or 0.0)
+        if question.deadline:
+            question.deadline.ended(self.model.client.limiter, error)
         if span:
-            span.end(self, reply, error)
-
-    def _count(self, total: Usage, reply: Reply) -> None:
-        if usage := reply.usage:
-            total.input_tokens += usage.input_tokens
-            total.output_tokens += usage.output_tokens
-            if total.cost is not None:
-                total.cost = None if usage.cost is None else total.cost + usage.cost
-        elif self.model.price != 0:
-            total.cost = None
+            span.end(reply, error)
 
 
 def invalid(subject: str, form: Form, problems: list[Problem]) -> LumaError:

@@ -91,6 +91,8 @@ class Form:
 
     def fit_to_show(self, problem: Problem) -> Problem:
         """For an error, a warning or a trace. A validator knows only of its own type's secrets."""
+        if self.sensitive and problem.rule == "unknown":  # The field's name is the model's text.
+            return replace(problem, path="", message="has a field that is not known")
         if self.told_sensitive or (self.sensitive and problem.rule == "json"):
             return replace(problem, message=f"breaks the rule `{problem.rule}`")
         return problem

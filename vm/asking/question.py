@@ -11,6 +11,7 @@ from luma.core.host import Problem
 from luma.core.values import Media, to_text
 from luma.providers.messages import Message, User
 from luma.vm.asking.conversation import Attempt, invalid
+from luma.vm.asking.deadline import Deadline
 from luma.vm.asking.form import Answer, Form
 from luma.vm.fiber import Fiber
 from luma.vm.options import TextChunk
@@ -29,8 +30,7 @@ class Question(Effect):
 
     answer: Answer | None = None
     """Set however the effect got its result, unless that was a plan's stand-in."""
-    outage: LumaError | None = None
-    """What the last request met, if it would hit every row alike."""
+    deadline: Deadline | None = None
     used_tools = False
     first_event = ""
     """The id of its first request's event, by which a trace knows the `ask`."""
@@ -85,12 +85,14 @@ class Question(Effect):
         return self._within(seconds, attempt) if seconds else form.solver.solve(attempt)
 
     async def _within(self, seconds: float, attempt: Attempt) -> Answer:
+        timer = asyncio.timeout(None)
+        deadline = self.deadline = Deadline(timer, seconds)
         try:
-            async with asyncio.timeout(seconds):
+            async with timer:
                 return await self.form.solver.solve(attempt)
         except TimeoutError:
             message = f"agent {self.agent.name} got no answer within its `timeout` of {seconds:g} s"
-            raise self.outage or LumaError(Code.TIMEOUT, message) from None
+            raise deadline.outage or LumaError(Code.TIMEOUT, message) from None
 
     # Judging one.
 

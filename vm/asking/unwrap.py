@@ -8,6 +8,9 @@ from luma.core.limits import Limits
 
 _THINK, _THOUGHT = "<think>", "</think>"
 _BRACKETS = "{}[]"
+_FENCED = re.compile(r"```(?:[A-Za-z]\w*\s)?(.*)```", re.DOTALL)
+_ASIDE = re.compile(r"""\[(?!true\b|false\b|null\b)[^\W\d][^"':,\[{]*+|\{[^\W\d][^"':\[{]*+""")
+"""Words in brackets, such as a link's text or a list of fields, and no attempt at JSON."""
 
 
 class Unusable(ValueError):
@@ -21,7 +24,9 @@ def unwrap_text(reply: str) -> str:
     _, closed, answer = reply.partition(_THOUGHT)
     if not closed:
         raise Unusable(f"the reply opens {_THINK} and never closes it, so it has no answer")
-    return answer.lstrip()
+    if not (answer := answer.lstrip()):
+        raise Unusable(f"the reply is empty after {_THOUGHT}")
+    return answer
 
 
 def unwrap_json(reply: str, limits: Limits) -> Any:
@@ -32,35 +37,42 @@ def unwrap_json(reply: str, limits: Limits) -> Any:
         text = unwrap_text(reply).strip()
     if not text:
         raise Unusable("the reply is empty")
-    if fence := re.fullmatch(r"```(?:[A-Za-z]\w*\s)?(.*)```", text, re.DOTALL):
+    if fence := _FENCED.fullmatch(text):
         text = fence[1]
     try:
         return parse(text, limits)
     except InvalidJson:
-        return _among_prose(text, limits)
+        pass
+    before, value, after = _among_prose(text, limits)
+    if _THOUGHT in after or before.count(_THINK) > before.count(_THOUGHT):
+        raise Unusable(f"the only JSON is a draft within {_THINK}, so the reply has no answer")
+    return value
 
 
-def _among_prose(text: str, limits: Limits) -> Any:
+def _among_prose(text: str, limits: Limits) -> tuple[str, Any, str]:
+    """The value, with the prose on each side of it."""
     # The usual case needs no walk over the value: it runs from the first bracket to the last.
     start = min((at for mark in _BRACKETS if (at := text.find(mark)) >= 0), default=0)
     try:
         if end := max(map(text.rfind, _BRACKETS)) + 1:
-            return parse(text[start:end], limits)
+            return text[:start], parse(text[start:end], limits), text[end:]
     except InvalidJson:
         pass
-    match [span for span in _bracketed(text) if not _is_aside(span)]:
-        case []:
-            raise Unusable("the reply is not JSON")
-        case [span]:
-            try:
-                return parse(span, limits)
-            except InvalidJson as error:
-                raise Unusable(f"the reply is not valid JSON: {error}") from None
-        case spans:
-            raise Unusable(f"the reply holds {len(spans)} JSON values, and must hold exactly one")
+    spans = [span for span in _bracketed(text) if not _ASIDE.fullmatch(text, *span)]
+    if not spans and text.count("```") == 2 and (fence := _FENCED.search(text)):
+        spans = [fence.span(1)]
+    if len(spans) > 1:
+        raise Unusable(f"the reply holds {len(spans)} JSON values, and must hold exactly one")
+    if not spans:
+        raise Unusable("the reply is not JSON")
+    [(start, end)] = spans
+    try:
+        return text[:start], parse(text[start:end], limits), text[end:]
+    except InvalidJson as error:
+        raise Unusable(f"the reply is not valid JSON: {error}") from None
 
 
-def _bracketed(text: str) -> list[str]:
+def _bracketed(text: str) -> list[tuple[int, int]]:
     """The outermost bracketed spans. One that doesn't close is a broken value, never prose."""
     outside = re.compile(r"[\[\]{}]")
     inside = re.compile(r'[\[\]{}]|"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
@@ -75,12 +87,7 @@ def _bracketed(text: str) -> list[str]:
                 raise Unusable(f"the reply is not valid JSON: a `{mark}` closes nothing")
             depth -= 1
             if not depth:
-                spans.append(text[start:at])
+                spans.append((start, at))
     if depth:
         raise Unusable(f"the reply is not valid JSON: a `{text[start]}` is never closed")
     return spans
-
-
-def _is_aside(span: str) -> bool:
-    """Whether the span is words in brackets, such as a link's text, and no attempt at JSON."""
-    return bool(re.fullmatch(r""".(?!true\b|false\b|null\b)[^\W\d][^"':,\[{]*+""", span))
