@@ -278,15 +278,29 @@ class Json(Kind):
 class Either(Kind):
     """A union: the first member that takes the cell, with plain text tried last."""
 
+    _CODE = re.compile(r"0\d.*|\+[\d ]+|\d+[eE]\d+")
+    """Text that a number could be made of, but not given back from: `007`, `+49 123`, `12E3`."""
+
     def __init__(self, members: list[tuple[Kind, Callable[[Any], bool]]]) -> None:
         self._members = sorted(members, key=lambda member: type(member[0]) is Kind)
 
     def read(self, cell: str) -> Any:
+        first = None
         for kind, fits in self._members:
             with suppress(Unreadable):
-                if fits(value := kind.read(cell)):
+                if not fits(value := kind.read(cell)):
+                    continue
+                if first is not None and not isinstance(value, str):
+                    continue
+                if not (isinstance(kind, Number) and self._loses_text(cell, value)):
                     return value
+                first = value
+        if first is not None:
+            return first
         raise Unreadable("is of none of its field's types", "")
+
+    def _loses_text(self, cell: str, number: float) -> bool:
+        return bool(self._CODE.fullmatch(cell)) or (cell.isdigit() and Decimal(cell) != number)
 
     def evidence(self, cells: Cells) -> Iterable[tuple[str, str]]:
         return [shown for kind, _ in self._members for shown in kind.evidence(cells)]

@@ -12,6 +12,7 @@ from operator import attrgetter
 from msgspec import Struct, structs
 
 from luma.core import types as t
+from luma.core.diagnostics import closest
 from luma.core.errors import LumaError
 from luma.core.values import preview
 from luma.stdlib.arguments import refuse
@@ -21,8 +22,12 @@ from luma.stdlib.files.source import SourceFile
 HEADER_LINES = 1000
 """How far down a file its header is looked for."""
 _HEADER_TEXT = 1 << 20
+_LONGEST_HEADING = 200
 _LINE = attrgetter("line")
 _IGNORED = re.compile(r"[\s_\-\ufeff\u200b]+")
+_PUNCTUATION = re.compile(r"(?<!\d)\.|\.(?!\d)|[()\[\]/?*'’]")
+_ASIDE = re.compile(r"[(\[].*[)\]]", re.DOTALL)
+"""What follows a heading's name, as in `Amount (EUR)`."""
 _SEPARATOR_LINE = re.compile(r"sep=(.)\s*", re.IGNORECASE)
 
 
@@ -39,6 +44,11 @@ class Header(Struct, frozen=True):
 def folded(name: str) -> str:
     """A name without what people vary in it."""
     return _IGNORED.sub("", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _heading(name: str) -> str:
+    """`Order No.` is `order_no`, and `Amount (EUR)` is `amount_eur`."""
+    return _PUNCTUATION.sub("", plain := folded(name)) or plain
 
 
 def is_required(field: t.Field, schemas: t.Schemas) -> bool:
@@ -69,12 +79,12 @@ def find_header(
         header = max(top, key=lambda found: len(found.names))
         return _with_fields(source, header, [t.Field(name, value) for name in header.names if name])
     fields, required = _fields(row_type, schemas)
-    spellings = {f.name: {folded(name) for name in (f.name, *f.aliases)} for f in fields}
+    spellings = {f.name: {_heading(name) for name in (f.name, *f.aliases)} for f in fields}
     best: tuple[tuple[bool, int, int, int], Header, set[str]] | None = None
     for header in chain(top, chain.from_iterable(candidates)):
         if best and best[0][0] and header.line > best[1].line:
             break
-        present = set(map(folded, filter(None, header.names)))
+        present = set(map(_heading, filter(None, header.names)))
         named = {name for name, accepted in spellings.items() if accepted & present}
         score = (bool(named) and named >= required, len(named), -header.line, len(header.names))
         if best is None or score > best[0]:
@@ -83,8 +93,12 @@ def find_header(
     (complete, *_), header, named = best
     if not complete:
         missing = [f.name for f in fields if f.name in (required or set(spellings)) - named]
-        raise _no_header(source, header, missing, bool(named))
-    return _with_fields(source, header, fields)
+        taken = set().union(*spellings.values())
+        spare = [name for name in header.names if name and _heading(name) not in taken]
+        raise _no_header(source, header, missing, spare if named else None)
+    header = _with_fields(source, header, fields)
+    _refuse_near_misses(source, header, fields)
+    return header
 
 
 def _records(lines: list[str], delimiter: str, options: CsvOptions) -> Iterator[Header]:
@@ -132,10 +146,13 @@ def _with_fields(source: SourceFile, header: Header, fields: list[t.Field]) -> H
     """Give each field its column. A name spelt exactly wins over one that is merely alike."""
     exact = {name for field in fields for name in (field.name, *field.aliases)}
     positions: dict[tuple[bool, str], list[int]] = {}
+    loosely: dict[str, list[int]] = {}
     for position, name in enumerate(header.names):
         if name:
             key = (True, name) if name in exact else (False, folded(name))
             positions.setdefault(key, []).append(position)
+            if name not in exact:
+                loosely.setdefault(_heading(name), []).append(position)
     chosen: dict[int, t.Field] = {}
     for field in fields:
         names = (field.name, *field.aliases)
@@ -143,6 +160,7 @@ def _with_fields(source: SourceFile, header: Header, fields: list[t.Field]) -> H
             positions.get((True, field.name))
             or sorted({at for name in names for at in positions.get((True, name), ())})
             or sorted({at for name in names for at in positions.get((False, folded(name)), ())})
+            or sorted({at for name in names for at in loosely.get(_heading(name), ())})
         )
         if len(found) > 1:
             both = " and ".join(f"{at + 1} ({preview(header.names[at])})" for at in found[:2])
@@ -155,13 +173,41 @@ def _with_fields(source: SourceFile, header: Header, fields: list[t.Field]) -> H
     return structs.replace(header, fields=chosen)
 
 
-def _no_header(source: SourceFile, nearest: Header, missing: list[str], near: bool) -> LumaError:
+def _refuse_near_misses(source: SourceFile, header: Header, fields: list[t.Field]) -> None:
+    """An optional `amount` must not be null in every row because its column is `Amount (EUR)`."""
+    filled = {field.name for field in header.fields.values()}
+    unfilled = {_heading(field.name): field.name for field in fields if field.name not in filled}
+    for position, name in enumerate(header.names):
+        if position not in header.fields and (field := unfilled.get(_without_aside(name))):
+            raise source.error(
+                header.line,
+                f"the column {preview(name)} may or may not be `{field}`",
+                f"if it is, {_alias(field, name)}; if not, give that column a field of its own",
+            )
+
+
+def _without_aside(name: str) -> str:
+    return _heading(_ASIDE.sub("", name[:_LONGEST_HEADING]))
+
+
+def _alias(field: str, heading: str) -> str:
+    return f"give `{field}` @alias({preview(heading, _LONGEST_HEADING)})"
+
+
+def _no_header(
+    source: SourceFile, nearest: Header, missing: list[str], spare: list[str] | None
+) -> LumaError:
+    """`spare` has the headings that no field took, or is None if no field found one."""
     wanted = ", ".join(f"`{name}`" for name in missing)
-    if near:
+    if spare is not None:
+        headings = {_without_aside(name): name for name in spare}
+        guesses = {field: closest(_heading(field), headings) for field in missing}
+        cures = [_alias(field, headings[guess]) for field, guess in guesses.items() if guess]
+        help = ", and ".join(cures) or 'give the field its heading with @alias("…")'
         return source.error(
             nearest.line,
             f"the header has no column for {wanted}; it has {preview(nearest.names, 300)}",
-            help='give the field its heading with @alias("…"), or make it optional with `?`',
+            help=f"{help}; a field that the file lacks needs a `?` or a default",
         )
     return source.error(
         None,

@@ -24,6 +24,7 @@ SAVED = {
     "title and details": "Items; \"March' list\nExported by,Li\n\n,Money,,\n" + CLEAN,
     "separator line": "sep=,\n" + CLEAN,
     "headings as words": CLEAN.replace("item,net_price,due", ' ITEM ,"Net\nPrice",Due\u00a0'),
+    "headings with punctuation": CLEAN.replace("net_price,due,paid", "Net. Price*,(Due),Paid?"),
     "delimiter ends each row": CLEAN.replace("true", "true,").replace("25,", "25,,"),
     "spaces around quotes": CLEAN.replace('"Café, large"', ' "Café, large"  '),
     "short row": CLEAN.replace("25,", "25"),
@@ -131,6 +132,9 @@ BAD_FILES = {
     "empty": (b"", "empty"),
     "no header": (b"x,1,2026-01-02\n", "no line is a header"),
     "a missing column": (b"Item,Price,Due\n", "line 1: the header has no column for `net_price`"),
+    "a column with a unit": (b"item,Net price (EUR),due\n", '@alias("Net price (EUR)")'),
+    "an optional one with a unit": (b"item,net_price,due,Paid (Y/N)\n", '@alias("Paid (Y/N)")'),
+    "a misspelt column": (b"item,net_prise,due\n", '@alias("net_prise")'),
     "a repeated column": (b"item,Net Price,NET_PRICE,due\n", "columns 2"),
     "an open quote": (CLEAN.replace("007", '"007').encode(), "line 3: a quote is never closed"),
     "text after a quote": (CLEAN.replace("007", '"0" 7').encode(), "line 3: a cell goes on"),
@@ -279,3 +283,26 @@ def test_any_text_is_read_or_refused(project):
             )
 
     reads()
+
+
+@pytest.mark.parametrize(
+    ("type_", "cells", "values"),
+    [
+        ("int | string", "007 0 70 -7 +4930123 12E3", ["007", 0, 70, -7, "+4930123", "12E3"]),
+        ("int | float | string", "01.5 0.5 1.2E+03", ["01.5", 0.5, 1200]),
+        ("int | float | string", "12345678901234567891", ["12345678901234567891"]),
+        ('int | enum["none"]', "007 none", [7, "none"]),
+        ("int | float", "007 01.5", [7, 1.5]),
+    ],
+)
+def test_a_code_stays_text_where_it_may(project, type_, cells, values):
+    source = read(project, f"schema Row {{ a: {type_} }}\n", "\n".join(["a", *cells.split()]))
+    assert [(type(row["a"]), row["a"]) for row in project.run(source).value] == [
+        (type(value), value) for value in values
+    ]
+
+
+def test_the_nearer_heading_wins_and_a_near_one_can_have_a_field_of_its_own(project):
+    schema = "schema Row { paid: string, net: int?, net_2025: int, q11: int? }\n"
+    source = read(project, schema, "Paid?,Paid,Net (2025),Q1.1\na,b,3,4\n")
+    assert project.run(source).value == [{"paid": "b", "net": None, "net_2025": 3, "q11": None}]
