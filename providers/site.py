@@ -107,7 +107,7 @@ class Site:
             self._require("pdf" if pdf else "vision", "read a PDF" if pdf else "see an image")
         settings, estimate = client.settings, 0
         if settings.tokens_per_minute:
-            estimate = 2 * request.input_range[0] + (self.max_tokens or 0)
+            estimate = 2 * request.input_range[0] + (self.options.max_tokens or 0)
         attempt = Delivery(request, frame, watcher, limits, on_text).attempt
         try:
             reply = await persist(
