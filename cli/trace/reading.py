@@ -20,6 +20,11 @@ from luma.vm.telemetry.otlp import record_of
 
 _PIECE, _LONGEST_RECORD = 1 << 20, 1 << 30
 _OPENING = re.compile(r'\{\s*("(?:events|summary|resourceSpans|resource|scope|spans)")?')
+_AS_WRITTEN = re.compile(
+    r'\{"events":\[\n|\{"resourceSpans".*"scope":\{"name":"luma"|\{"type":"llm","name"'
+)
+"""How a trace starts, which is all that an early kill may leave."""
+_MOST_TRIES = 100
 _LOOKAHEAD = 256
 """Room to see an object's first key."""
 _decode = json.JSONDecoder().raw_decode
@@ -129,11 +134,8 @@ class TraceFile:
         self._empty = not text
         if not text.startswith(("{", "[")):
             return
-        # The first line alone is what a run leaves if it is killed before its first event.
-        self._begun = text.startswith(('{"events":[\n', '{"resourceSpans"')) and (
-            text.count("\n") == 1 and text.endswith("[\n")
-        )
-        while True:
+        self._begun = bool(_AS_WRITTEN.match(text))
+        while self._begun or self.unreadable < _MOST_TRIES:
             opening = _OPENING.search(text, at)
             at = opening.start() if opening else len(text)
             if opening and (opening.end() < len(text) - _LOOKAHEAD or not more):

@@ -8,10 +8,11 @@ from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.host import Problem
 from luma.core.json_text import InvalidJson
+from luma.core.values import preview
 from luma.providers.messages import Assistant, Message, Reply, User
 from luma.vm.asking.form import TOKEN_CAP, WITHHELD, Answer, Form
 from luma.vm.asking.tracing import RequestSpan
-from luma.vm.asking.unwrap import Unusable, unwrap_json, unwrap_text
+from luma.vm.asking.unwrap import Unusable
 from luma.vm.fiber import Fiber
 from luma.vm.options import TextChunk
 
@@ -109,7 +110,10 @@ class Conversation:
             else:
                 tries = f"{repairs + 1} attempt{'s' if repairs else ''}"
                 subject = f"model `{self.model.name}` gave no valid {self.form.name} in {tries}"
-                raise invalid(subject, self.form, judged)
+                failure = invalid(subject, self.form, judged)
+                if judged[0].rule == "json" and turn.text.strip() and not self.form.sensitive:
+                    failure.notes.append(f"its last reply: {preview(self.run.redact(turn.text))}")
+                raise failure
             self.add(_sendable(turn), User(self._feedback(judged)))
 
     def add(self, *messages: Message) -> None:
@@ -133,14 +137,8 @@ class Conversation:
                 raise self.fit_to_show(error) from None
 
     def _read(self, turn: Assistant) -> Answer | list[Problem]:
-        site = self.site
         try:
-            if turn.calls:
-                raise Unusable("the reply calls a tool, and there are none")
-            if site.plain:
-                raw = unwrap_text(turn.text)
-            else:
-                raw = site.answer.lift(unwrap_json(turn.text, self.run.limits))
+            raw = self.form.read(self.site, turn)
         except (Unusable, InvalidJson) as error:
             problem = Problem("", "json", str(error))
             if self.span:
@@ -204,7 +202,7 @@ class Conversation:
         if question.deadline:
             question.deadline.ended(self.model.client.limiter, error)
         if span:
-            span.end(reply, error)
+            span.end(self, reply, error)
 
 
 def invalid(subject: str, form: Form, problems: list[Problem]) -> LumaError:

@@ -113,8 +113,7 @@ class RequestSpan:
     def all_held(self) -> None:
         """Record `passed` for this reply too."""
         assert self.passed
-        recorder = self._tracer.recorder
-        recorder.held(self.passed, recorder.next_id(), self.id)
+        self._tracer.recorder.held(self.passed, self.id)
 
 
 def report_cache_hit(question: "Question", raw: Any) -> None:

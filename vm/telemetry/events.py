@@ -47,16 +47,16 @@ class Passed:
     made, and encoded, once."""
 
     MOST = 255
-    """The first two digits of each one's id are its number."""
+    """Each one's id is its parent's, with its own number in the first two digits."""
 
     def __init__(self, name: str, place: Place, metadata: list[dict[str, Any]]) -> None:
         self.name, self.source, self.metadata = name, str(place), metadata
         self.encoded: list[bytes] = []
         """For the trace file to keep."""
 
-    def events(self, id_: str, parent_id: str | None, run_id: str, start: float) -> Iterator[Event]:
+    def events(self, parent_id: str, run_id: str, start: float) -> Iterator[Event]:
         for number, metadata in enumerate(self.metadata, 1):
-            chain = f"{number:02x}{id_[2:]}", parent_id, run_id
+            chain = f"{number:02x}{parent_id[2:]}", parent_id, run_id
             yield Event(
                 "validation", self.name, True, None, *chain, start, 0.0, self.source, dict(metadata)
             )
@@ -82,9 +82,9 @@ class Recorder:
         self, run_id: str, sinks: list[Callable[[Event], object]], redact: Callable[[Any], Any]
     ) -> None:
         self.run_id, self.sinks, self.redact = run_id, sinks, redact
-        self.next_id = map("{:016x}".format, count(int(root_id(run_id), 16) + 1)).__next__
-        self.held: Callable[[Passed, str, str | None], None] = self._held
-        """Records rules that held, given a new id and their parent's. A lone sink may be it."""
+        self.next_id = map("%016x".__mod__, count(int(root_id(run_id), 16) + 1)).__next__
+        self.held: Callable[[Passed, str], None] = self._held
+        """Records rules that held, given their parent's id. A lone sink may replace it."""
         self.source: Callable[[Place], str] = cache(str)
         self._passed: dict[tuple[str, Place, tuple[Tested, ...]], Passed] = {}
 
@@ -95,10 +95,10 @@ class Recorder:
             sink(event)
 
     def rules(
-        self, name: str, place: Place, parent_id: str | None, tested: tuple[Tested, ...]
+        self, name: str, place: Place, parent_id: str, tested: tuple[Tested, ...]
     ) -> Passed | None:
-        """Record an event for each rule that one value was held to. If all held, what it gives
-        can go to `held` for another such value."""
+        """Record an event for each rule that a request's reply was held to, once for each request.
+        If all held, what it gives can go to `held` for another such reply."""
         if (passed := self._passed.get(key := (name, place, tested))) is None:
             if len(tested) > Passed.MOST or any(problem for *_, problem in tested):
                 self._each_rule(name, str(place), parent_id, tested)
@@ -106,15 +106,15 @@ class Recorder:
             if len(self._passed) >= self._MOST_KEPT:
                 self._passed.clear()
             passed = self._passed[key] = Passed(name, place, list(map(self._about, tested)))
-        self.held(passed, self.next_id(), parent_id)
+        self.held(passed, parent_id)
         return passed
 
-    def _held(self, passed: Passed, id_: str, parent_id: str | None) -> None:
-        for event in passed.events(id_, parent_id, self.run_id, time()):
+    def _held(self, passed: Passed, parent_id: str) -> None:
+        for event in passed.events(parent_id, self.run_id, time()):
             self.send(event)
 
     def _each_rule(
-        self, name: str, source: str, parent_id: str | None, tested: tuple[Tested, ...]
+        self, name: str, source: str, parent_id: str, tested: tuple[Tested, ...]
     ) -> None:
         for rule in tested:
             error, about = rule[3].message if rule[3] else None, self._about(rule)

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _BUFFER_BYTES, _FLUSH_SECONDS = 1 << 16, 0.25
-_VARYING = b'%b","parent_id":%b,"run_id":%b,"start":%b'
 
 
 def summary(run: "Run", started: float, error: BaseException | None) -> dict[str, Any]:
@@ -49,7 +48,7 @@ class JsonLines:
 
     def __init__(self, run: "Run", path: Path) -> None:
         self.run, self.path, self.started = run, path, time()
-        self._first, self._run_id = True, encode(run.id)
+        self._first, self._run_id = True, run.id
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._fault: OSError | None = None
@@ -80,19 +79,18 @@ class JsonLines:
         else:
             self._write(self.before + self.line(event))
 
-    def add_passed(self, passed: Passed, id_: str, parent_id: str | None) -> None:
-        """All that differs from one value to the next is the same stretch of each rule's line."""
-        if self._first:
-            for event in passed.events(id_, parent_id, self.run.id, time()):
-                self.add(event)
-        else:
-            varying = _VARYING % (id_[2:].encode(), encode(parent_id), self._run_id, encode(time()))
-            self._write(varying.join(passed.encoded or self._encode(passed)))
+    def add_passed(self, passed: Passed, parent_id: str) -> None:
+        """All that differs from one reply to the next is the same stretch of each rule's line."""
+        self._write(self._stretch(parent_id, time()).join(passed.encoded or self._encode(passed)))
+
+    def _stretch(self, parent_id: str, start: float) -> bytes:
+        ids = f'{parent_id[2:]}","parent_id":"{parent_id}","run_id":"{self._run_id}","start":'
+        return ids.encode() + encode(start)
 
     def _encode(self, passed: Passed) -> list[bytes]:
-        events = passed.events("0" * 16, None, "", 0.0)
+        events = passed.events(nobody := "0" * 16, self._run_id, 0.0)
         lines = b"".join(self.before + self.line(event) for event in events)
-        passed.encoded = lines.split(_VARYING % (b"0" * 14, b"null", b'""', b"0.0"))
+        passed.encoded = lines.split(self._stretch(nobody, 0.0))
         return passed.encoded
 
     def _write(self, data: bytes) -> None:

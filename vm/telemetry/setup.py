@@ -1,10 +1,13 @@
 """Attaches the sinks that a run's options and environment ask for."""
 
 from collections.abc import Callable
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from luma.core.codes import Code
 from luma.core.diagnostics import Place
+from luma.core.errors import LumaError
 from luma.vm.fiber import Fiber
 from luma.vm.opcodes import Op
 from luma.vm.telemetry.events import Event, Recorder
@@ -22,7 +25,7 @@ def attach(run: "Run", collector: str | None) -> None:
 
         file = run.enter(open_trace(run, Path(options.trace_file)))
         sinks.append(file.add)
-    if collector:
+    if collector and not _switched_off(run):
         from luma.vm.telemetry.exporter import Exporter
 
         exporter = Exporter(run, collector)
@@ -35,12 +38,39 @@ def attach(run: "Run", collector: str | None) -> None:
         sinks.append(run.profile.add)
         run.machine.watchers.append(run.profile.watch)
     if run.hooks.on_event:
-        sinks.append(run.hooks.on_event)
+        sinks.append(_guarded(run, run.hooks.on_event))
     run.recorder = Recorder(run.id, sinks, run.redact)
     if file and file.takes_passed and len(sinks) == 1:
         run.recorder.held = file.add_passed
     if options.trace_ops:
         run.machine.watchers.append(_op_event)
+
+
+def _switched_off(run: "Run") -> bool:
+    from luma.vm.telemetry.otlp import variables
+
+    given = variables(run)
+    disabled = given.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    return disabled or given.get("OTEL_TRACES_EXPORTER", "").lower() == "none"
+
+
+def _guarded(run: "Run", hook: Callable[[Event], object]) -> Callable[[Event], None]:
+    """A hook hears of a reply before the journal has it, so its mistake must not end the run."""
+    if iscoroutinefunction(hook):
+        help = "give a plain function, such as an asyncio.Queue's put_nowait"
+        raise LumaError(Code.USAGE, "the on_event hook cannot be async", help=help)
+    told = False
+
+    def call(event: Event) -> None:
+        nonlocal told
+        try:
+            hook(event)
+        except Exception as error:
+            if not told:
+                told = True
+                run.print(f"warning: the on_event hook raised {error!r}; the run goes on")
+
+    return call
 
 
 def _op_event(op: Op, place: Place, fiber: Fiber) -> None:
