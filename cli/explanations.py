@@ -54,7 +54,7 @@ class Explanation(Struct, frozen=True):
 def explanations() -> dict[Code, Explanation]:
     text = Path(__file__).with_suffix(".md").read_text("utf-8")
     sections = (part.strip().split("\n\n", 2) for part in re.split(r"(?m)^## ", text)[1:])
-    return {Code(name): Explanation(Code(name), gist, rest) for name, gist, rest in sections}
+    return {Code[name]: Explanation(Code[name], gist, rest) for name, gist, rest in sections}
 
 
 def grouped() -> dict[str, list[Explanation]]:

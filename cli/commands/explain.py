@@ -36,4 +36,4 @@ def _code(typed: str) -> Code:
         guess = closest(name, Code.__members__)
         help = f"did you mean {guess}?" if guess else "`lumac explain` lists them"
         raise LumaError(Code.USAGE, f"there is no code `{typed}`", help=help)
-    return Code(name)
+    return Code[name]

@@ -58,3 +58,9 @@ def test_nothing_is_overwritten(project):
     project.cli("lumac", "init", "file").fails("USAGE", 2, "not a folder")
     assert [path.read_text() for path in mine] == ["mine"] * 3
     assert not (project.root / "taken/main.luma").exists()
+
+
+def test_the_manual_of_testing_has_tests_that_pass(project):
+    manual = (REPOSITORY / "docs/testing.md").read_text("utf-8")
+    project.write("main.luma", re.search(r"```luma\n(.*?)```", manual, re.S)[1])
+    assert "2 passed, 0 failed" in project.cli("lumac", "test").out
