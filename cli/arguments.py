@@ -39,7 +39,25 @@ def open_program(path: Path, limits: Limits = DEFAULT_LIMITS) -> Program:
         return build(path, limits=limits)
     from luma.vm.artifact import load
 
-    return load(path)
+    try:
+        return load(path)
+    except LumaError as error:
+        if error.code is Code.USAGE or path.suffix.lower() != ".lumac":
+            error.help = _instead_of(path) or error.help
+        raise
+
+
+def _instead_of(path: Path) -> str:
+    """Advice for a path that is no program."""
+    if path.is_dir():
+        near = sorted(file for file in path.iterdir() if is_source(file))
+    else:
+        near = [file for suffix in (".luma", ".lma") if (file := path.with_suffix(suffix)).exists()]
+    if path.suffix.lower() == ".lumac" and near:
+        return f"make it with `lumac build {near[0]}`, or name the source instead"
+    if near:
+        return f"did you mean {' or '.join(map(str, near[:5]))}?"
+    return "name a .luma, .lma or .lumac file" if path.exists() else ""
 
 
 def source_files(paths: list[Path], suffixes: tuple[str, ...]) -> list[Path]:

@@ -10,20 +10,30 @@ from typing import NoReturn
 
 from luma.core import VERSION
 from luma.core.codes import Code
-from luma.core.diagnostics import Diagnostic, closest
+from luma.core.diagnostics import Diagnostic, closest, printable
 from luma.core.errors import LumaError
 
 _MOST_SHOWN = 100
+_OTHER_WORDS = {"compile": "build", "format": "fmt", "new": "init", "lint": "check"}
+"""What other tools call a command."""
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        help = f"see `{self.prog} --help`"
-        if message.startswith("unrecognized arguments: -"):
-            flags = [flag for action in self._actions for flag in action.option_strings]
-            if guess := closest(message.split()[2].partition("=")[0], flags):
-                help = f"did you mean {guess}?"
-        raise LumaError(Code.USAGE, message, help=help)
+        raise LumaError(Code.USAGE, message, help=f"see `{self.prog} --help`")
+
+    def read(self, arguments: list[str]) -> argparse.Namespace:
+        """A command may set the default `advise`, a function of its arguments and stray words."""
+        args, stray = self.parse_known_args(arguments)
+        if not stray:
+            return args
+        help = args.advise(args, stray) if "advise" in args else ""
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        if not help and stray[0].startswith("-"):
+            guess = closest(stray[0].partition("=")[0].lstrip("-"), [f.lstrip("-") for f in flags])
+            help = next((f"did you mean {f}?" for f in flags if f.lstrip("-") == guess), "")
+        message = f"unrecognized arguments: {' '.join(stray)}"
+        raise LumaError(Code.USAGE, message, help=help or f"see `{self.prog} --help`")
 
 
 def in_colour() -> bool:
@@ -40,6 +50,12 @@ def show(diagnostics: Iterable[Diagnostic]) -> None:
         texts.append(f"…and {len(found) - _MOST_SHOWN:,} more; `lumac check --format json` has all")
     if texts:
         print("\n\n".join(texts), file=sys.stderr)
+
+
+def confirm(text: str) -> None:
+    """Tell a person that all went well. A script has the exit status, and gets nothing."""
+    if sys.stderr.isatty():
+        print(printable(text), file=sys.stderr)
 
 
 def dispatch(program: str, purpose: str, commands: Mapping[str, str]) -> int:
@@ -75,6 +91,8 @@ def _leave_threads_behind(status: int) -> None:
 
 
 def _run(program: str, purpose: str, commands: Mapping[str, str], arguments: list[str]) -> int:
+    if len(arguments) == 2 and arguments[0] == "help":
+        arguments = [arguments[1], "--help"]
     name, version = arguments[0] if arguments else "--help", f"{program} {VERSION}"
     if name in commands:
         command = import_module(f"luma.cli.commands.{name}")
@@ -87,7 +105,7 @@ def _run(program: str, purpose: str, commands: Mapping[str, str], arguments: lis
         )
         parser.add_argument("--version", action="version", version=version)
         command.configure(parser)
-        status: int = command.main(parser.parse_args(arguments[1:]))
+        status: int = command.main(parser.read(arguments[1:]))
         return status
     if name in ("--version", "-V"):
         print(version)
@@ -97,8 +115,18 @@ def _run(program: str, purpose: str, commands: Mapping[str, str], arguments: lis
         print(f"usage: {program} COMMAND [options]\n\n{purpose}\n\ncommands:\n{listing}\n")
         print(f"`{program} COMMAND --help` has a command's options; --version gives the version.")
         return 0 if arguments else Code.USAGE.exit_status
-    guess = closest(name, commands)
-    help = f"did you mean `{program} {guess}`?" if guess else f"see `{program} --help`"
-    if name.endswith((".luma", ".lumac", ".lma")):
-        help = f"did you mean `{program} {next(iter(commands))} {name}`?"
+    meant = _meant(program, name)
+    help = f"did you mean `{meant}`?" if meant else f"see `{program} --help`"
     raise LumaError(Code.USAGE, f"{program} has no command `{name}`", help=help)
+
+
+def _meant(program: str, word: str) -> str | None:
+    """The command, of either program, that a wrong first word stands for."""
+    from luma.cli import lumac, lumavm
+
+    if word.endswith((".luma", ".lumac", ".lma")):
+        builds = program == "lumac" and not word.endswith(".lumac")
+        return f"lumac build {word}" if builds else f"lumavm run {word}"
+    homes = dict.fromkeys(lumac.COMMANDS, "lumac") | dict.fromkeys(lumavm.COMMANDS, "lumavm")
+    guess = closest(_OTHER_WORDS.get(word, word), homes)
+    return guess and f"{homes[guess]} {guess}"

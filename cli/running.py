@@ -10,10 +10,11 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from luma.cli.arguments import is_source
 from luma.cli.dispatch import show
-from luma.cli.progress import Display, spending
+from luma.cli.progress import Display, counted, spending
 from luma.core.codes import Code
-from luma.core.diagnostics import Diagnostic, Label, Place, Source, Span
+from luma.core.diagnostics import Diagnostic, Label, Place, Source, Span, printable
 from luma.core.errors import LumaError
 from luma.core.spool import Spool
 from luma.core.values import encode, least_size
@@ -31,6 +32,7 @@ def run_program(program: Program, options: Options) -> int:
     run.embedded = False
     output, started = claim_standard_output(), monotonic()
     stop_on_signals(run)
+    _note_if_stale(program)
 
     def deliver(value: Any) -> None:
         if options.plan:
@@ -62,9 +64,37 @@ def run_program(program: Program, options: Options) -> int:
     show(with_source(program, diagnostic) for diagnostic in run.findings.unread())
     if failure:
         show(with_source(program, diagnostic) for diagnostic in failure.diagnostics)
+        if advice := _how_to_go_on(run, failure):
+            print(advice, file=sys.stderr)
     if not options.quiet and (run.usage.calls or run.usage.reused):
-        print(f"{spending(run.usage)}, {monotonic() - started:.1f} s", file=sys.stderr)
+        done, caught = run.progress.done, run.progress.caught
+        rows = f"{caught:,} of {counted(done, 'row')} caught; " if caught else ""
+        print(f"{rows}{spending(run.usage)}, {monotonic() - started:.1f} s", file=sys.stderr)
     return failure.exit_status if failure else 0
+
+
+def _note_if_stale(program: Program) -> None:
+    """Someone who edits the source and runs the `.lumac` would wonder why nothing changes."""
+    if program.path is None or is_source(program.path):
+        return
+    folder, sources = program.path.parent, program.bytecode.sources
+    for entry in sources:
+        if os.path.isfile(folder / entry.path) and not source_of(program, entry.path):
+            main = os.path.relpath(folder / sources[0].path)
+            note = f"note: {program.path.name} was built from another version of {entry.path}"
+            print(printable(f"{note}; `lumac build {main}` renews it"), file=sys.stderr)
+            return
+
+
+def _how_to_go_on(run: Run, failure: LumaError) -> str:
+    journal = run.journal
+    if not (journal and journal.file.path.exists()):
+        return ""
+    if run.options.fresh:
+        return "note: the work so far is kept; to go on from it, leave out --fresh"
+    if any("--resume" in text for text in (failure.help, *failure.notes)):
+        return ""
+    return "note: the work so far is kept; to go on from it, run the same command again"
 
 
 def claim_standard_output() -> BinaryIO:
@@ -81,8 +111,7 @@ def stop_on_signals(run: Run) -> None:
         code = _SIGNALS[signal.Signals(number)]
         if run.stopped:  # A second signal does not wait for writes under way.
             os._exit(code.exit_status)
-        help = "run the same command again to go on from here" if run.journal else ""
-        run.stop(LumaError(code, f"the run was {code.lower()}", help=help))
+        run.stop(LumaError(code, f"the run was {code.lower()}"))
 
     for number in _SIGNALS:
         signal.signal(number, stop)

@@ -11,13 +11,23 @@ def install_command(extra: str) -> str:
     """The command that adds `extra`, from wherever this copy of Luma was installed."""
     import json
     import shlex
+    import sys
     from importlib.metadata import distributions
 
     for distribution in distributions(name="luma-lang"):
         if text := distribution.read_text("direct_url.json"):
             origin = json.loads(text)
-            prefix = "git+" if "vcs_info" in origin else ""
-            return f"pip install {shlex.quote(f'luma-lang[{extra}] @ ' + prefix + origin['url'])}"
+            url = origin["url"]
+            if vcs := origin.get("vcs_info"):
+                url = f"{vcs['vcs']}+{url}@{vcs.get('requested_revision') or vcs['commit_id']}"
+            # A `pip` on the PATH may belong to another Python, and uv's environments have none.
+            command = [sys.executable, "-m", "pip", "install"]
+            if (distribution.read_text("INSTALLER") or "").strip() == "uv":
+                command = ["uv", "pip", "install", "--python", sys.executable]
+            if origin.get("dir_info", {}).get("editable"):
+                command.append("-e")
+                return shlex.join([*command, f"{url}[{extra}]"])
+            return shlex.join([*command, f"luma-lang[{extra}] @ {url}"])
     return f"pip install '.[{extra}]' in Luma's checkout"
 
 

@@ -37,9 +37,39 @@ def read_text(path: Path, limits: Limits) -> str:
 
 
 def given_inputs(run: "Run") -> dict[str, Any]:
+    _require_mapping("input", run.options.inputs)
     files = run.options.input_file
     read = {name: Typed(read_text(Path(path), run.limits)) for name, path in files.items()}
     return {**run.options.inputs, **read}
+
+
+def _require_mapping(word: str, given: object) -> None:
+    """A service may pass on whatever body it was sent."""
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        message = f"each {word} goes by its name, in an object; this is {type(given).__name__}"
+        raise LumaError(Code.INPUT_INVALID, message)
+
+
+def _passing(run: "Run", word: str, names: list[str]) -> str:
+    """How this run's caller gives these values."""
+    if run.embedded and run.options.test is None:
+        entries = ", ".join(f'"{name}": …' for name in names)
+        return f"pass {'inputs' if word == 'input' else word}={{{entries}}}"
+    return "pass " + " ".join(f"--{word} {name}=VALUE" for name in names)
+
+
+def _unknown(run: "Run", word: str, name: str, fields: tuple[t.Field, ...]) -> LumaError:
+    bytecode, names = run.program.bytecode, [field.name for field in fields]
+    other, others = (
+        ("context", bytecode.contexts) if word == "input" else ("input", bytecode.inputs)
+    )
+    if any(field.name == name for field in others):
+        help = f"it is declared with `{other}`: {_passing(run, other, [name])}"
+    elif guess := closest(name, names):
+        help = f"did you mean `{guess}`?"
+    else:
+        help = f"it declares {', '.join(names) or 'none'}"
+    return LumaError(Code.INPUT_INVALID, f"the program has no {word} `{name}`", help=help)
 
 
 def untyped(run: "Run", given: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,14 +81,13 @@ def settle(
     run: "Run", word: str, fields: tuple[t.Field, ...], given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The value of each `input` or `context`, as `word` says."""
+    _require_mapping(word, given)
     if not fields and not given:
         return {}
     known = {name: field for field in fields for name in (field.name, *field.aliases)}
     for name in given:
         if name not in known:
-            guess, names = closest(name, known), ", ".join(field.name for field in fields)
-            help = f"did you mean `{guess}`?" if guess else f"it declares {names or 'none'}"
-            raise LumaError(Code.INPUT_INVALID, f"the program has no {word} `{name}`", help=help)
+            raise _unknown(run, word, name, fields)
     missing = [
         field
         for field in fields
@@ -69,7 +98,7 @@ def settle(
         raise LumaError(
             Code.INPUT_INVALID,
             f"missing {word} " + ", ".join(f"`{f.name}: {t.spell(f.type)}`" for f in missing),
-            help="pass " + " ".join(f"--{word} {field.name}=VALUE" for field in missing),
+            help=_passing(run, word, [field.name for field in missing]),
             place=run.program.bytecode.places.get(f"{word} {missing[0].name}"),
         )
     values = {name: _value(run, word, name, known[name].type, v) for name, v in given.items()}
@@ -98,10 +127,12 @@ def _value(run: "Run", word: str, name: str, type_: t.Type, given: Any) -> Any:
         textual = {m for m in members if m == t.STRING or isinstance(m, t.EnumType)}
         try:
             value = given.text if textual == members else parse(given.text, run.limits)
-        except InvalidJson:
-            if not textual:
-                raise
-            return given.text
+        except InvalidJson as error:
+            if members == {t.BOOL} and given.text.lower() in ("true", "false"):
+                return given.text.lower() == "true"  # As Python and Jinja print it.
+            if textual:
+                return given.text
+            raise _misspelt(run, word, name, type_, error) from None
         fits = not textual or run.machine.types.conforms(type_, value)
         return value if fits else given.text
     except UnicodeError:
@@ -110,9 +141,29 @@ def _value(run: "Run", word: str, name: str, type_: t.Type, given: Any) -> Any:
         raise LumaError(
             Code.INPUT_INVALID,
             f"{word} {name} is not JSON: {error}",
-            help=f'a value of type {t.spell(type_)} is written as JSON: 12, 0.5, true, ["a", "b"]',
             place=run.program.bytecode.places.get(f"{word} {name}"),
         ) from None
+
+
+def _misspelt(run: "Run", word: str, name: str, type_: t.Type, error: InvalidJson) -> LumaError:
+    members = list(_members(type_, run.schemas) - {t.NULL})
+    fault, example = f"is not JSON: {error}", '{"name": "value"}'
+    match members:
+        case [t.ScalarType("int")]:
+            fault, example = "is not an int, in plain digits with no leading zero", "1200"
+        case [t.ScalarType("float")]:
+            fault, example = "is not a number, with a point as its only mark", "1200.5"
+        case [t.ScalarType("bool")]:
+            fault, example = "is neither true nor false", "true"
+        case [t.ArrayType(item)]:
+            example = "[1, 2]" if t.bare(item, run.schemas) in (t.INT, t.FLOAT) else '["a", "b"]'
+    pair = f"{name}={example}" if example[0].isalnum() else f"'{name}={example}'"
+    return LumaError(
+        Code.INPUT_INVALID,
+        f"{word} {name} {fault}",
+        help=f"its type is {t.spell(type_)}; write it like --{word} {pair}",
+        place=run.program.bytecode.places.get(f"{word} {name}"),
+    )
 
 
 def _members(type_: t.Type, schemas: t.Schemas) -> set[t.Type]:

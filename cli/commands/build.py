@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from luma.cli.arguments import add_limit
-from luma.cli.dispatch import show
+from luma.cli.dispatch import confirm, show
 from luma.compiler.build import build_file
 from luma.core.limits import parse_limits
 
@@ -16,10 +16,14 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", help="build even if nothing has changed")
     add_limit(parser)
+    parser.set_defaults(parser=parser)
 
 
 def main(args: Namespace) -> int:
+    if args.file.is_dir():
+        args.parser.error(f"{args.file} is a folder; name the program's main file")
     output = args.output or args.file.with_suffix(".lumac")
-    program, _ = build_file(args.file, output, args.force, parse_limits(dict(args.limit)))
+    program, written = build_file(args.file, output, args.force, parse_limits(dict(args.limit)))
     show(program.warnings)
+    confirm(f"built {output}" if written else f"{output} is up to date")
     return 0

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from luma.cli.arguments import add_limit, source_files
-from luma.cli.dispatch import show
+from luma.cli.dispatch import confirm, show
 from luma.compiler import build
 from luma.core.codes import SOURCE
 from luma.core.diagnostics import Diagnostic, Label
@@ -16,7 +16,14 @@ from luma.vm.program import Program
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="files or folders")
+    parser.add_argument(
+        "files",
+        type=Path,
+        nargs="*",
+        default=[Path()],
+        metavar="FILE",
+        help="files or folders; . by default",
+    )
     parser.add_argument(
         "--format", choices=("text", "json"), default="text", help="json goes to standard output"
     )
@@ -30,7 +37,8 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     limits = parse_limits(dict(args.limit))
     found: dict[tuple[Any, ...], Diagnostic] = {}
-    for path in source_files(args.files, (".luma", ".lma")):
+    files = source_files(args.files, (".luma", ".lma"))
+    for path in files:
         try:
             program = build(path, limits=limits, tests=True)
             diagnostics = [
@@ -45,12 +53,15 @@ def main(args: Namespace) -> int:
         print(encode([_as_json(diagnostic) for diagnostic in found.values()]).decode())
     else:
         show(found.values())
+        if not found:
+            confirm(f"no mistakes in {files[0] if len(files) == 1 else f'{len(files)} files'}")
     return 0 if all(diagnostic.is_warning for diagnostic in found.values()) else SOURCE
 
 
 def _against_databases(program: Program, args: Namespace) -> list[Diagnostic]:
     import asyncio
 
+    from luma.cli.running import with_source
     from luma.vm.data.checking import check_statements
     from luma.vm.execution import Run
     from luma.vm.options import Options
@@ -62,7 +73,7 @@ def _against_databases(program: Program, args: Namespace) -> list[Diagnostic]:
             async with run.cleanup:
                 return await check_statements(run)
 
-    return asyncio.run(check())
+    return [with_source(program, diagnostic) for diagnostic in asyncio.run(check())]
 
 
 def _as_json(diagnostic: Diagnostic) -> dict[str, Any]:

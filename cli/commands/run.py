@@ -1,6 +1,8 @@
 """`lumavm run`: from the command line to a program and the options of its run."""
 
+import os
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +63,15 @@ _OPTIONS: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
         ("--executor", "where fan-out runs", {"choices": ("local", "ray"), "default": "local"}),
     ],
 }
+_ELSEWHERE = {
+    "--dry-run": "did you mean --plan?",
+    "--concurrency": "the program sets that: `parallel over x in xs concurrency 8`",
+    "--model": "set LUMA_MODEL, or declare `model Default { … }` in the program",
+    "--env-file": "variables come from the environment, then from .env in the --root",
+    "--output": "the result goes to standard output: `> result.json`",
+    "--verbose": "--trace-file PATH records every event, and `lumavm trace PATH` shows them",
+}
+"""Where Luma has what other tools' options do."""
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -76,7 +87,21 @@ def configure(parser: ArgumentParser) -> None:
             flag, _, metavar = usage.partition(" ")
             named: dict[str, Any] = {"metavar": metavar} if metavar else {}
             group.add_argument(flag, help=help, **how, **named)
-    parser.set_defaults(parser=parser)
+    parser.set_defaults(parser=parser, advise=_advise)
+
+
+def _advise(args: Namespace, stray: list[str]) -> str:
+    """Help for an input that was given as an option or a bare word, or for another tool's flag."""
+    word, equals, value = stray[0].partition("=")
+    name = word.lstrip("-").replace("-", "_")
+    with suppress(LumaError):
+        bytecode = open_program(args.file or Path()).bytecode
+        for flag, fields in (("--input", bytecode.inputs), ("--context", bytecode.contexts)):
+            if any(field.name == name for field in fields):
+                return f"did you mean {flag} {name}={value if equals else 'VALUE'}?"
+    if equals and not word.startswith("-"):
+        return "each input takes its own --input NAME=VALUE"
+    return _ELSEWHERE.get(word, "")
 
 
 def main(args: Namespace) -> int:
@@ -133,6 +158,9 @@ def _through_cache(args: Namespace, limits: Limits) -> Program:
 def _read_inputs(name: str | None, limits: Limits) -> dict[str, Any]:
     if name is None:
         return {}
+    if (name.startswith("{") or "=" in name) and not os.path.exists(name):
+        help = "give one value with --input NAME=VALUE, or pipe an object to `--inputs -`"
+        raise LumaError(Code.INPUT_INVALID, "--inputs takes the name of a file", help=help)
     try:
         inputs = parse(read_text(Path("/dev/stdin" if name == "-" else name), limits), limits)
     except InvalidJson as error:

@@ -18,7 +18,13 @@ from luma.core.values import encode
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a source file or a .lumac")
-    parser.add_argument("name", metavar="NAME", help="a schema, such as Invoice or Page<Invoice>")
+    parser.add_argument(
+        "name",
+        nargs="?",
+        default="",
+        metavar="NAME",
+        help="a schema, such as Invoice or Page<Invoice>",
+    )
     parser.add_argument(
         "--provider", choices=get_args(Provider), help="print it as this provider is sent it"
     )
@@ -30,7 +36,8 @@ def main(args: Namespace) -> int:
     if name not in schemas:
         guess = closest(name, schemas)
         help = f"did you mean `{guess}`?" if guess else f"it has {', '.join(schemas) or 'none'}"
-        raise LumaError(Code.USAGE, f"{args.file} has no schema `{args.name}`", help=help)
+        fault = f"{args.file} has no schema `{args.name}`" if name else "give a schema's NAME"
+        raise LumaError(Code.USAGE, fault, help=help)
     if args.provider:
         from luma.providers.dialects import schema_for
 

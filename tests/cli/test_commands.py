@@ -1,10 +1,14 @@
 import json
+import os
+import pty
 from xml.etree import ElementTree
 
 import pytest
 
 from luma.cli import lumac, lumavm
 from luma.core import VERSION
+from luma.core.extras import install_command
+from tests.support.project import Outcome
 
 
 @pytest.mark.parametrize(
@@ -96,3 +100,59 @@ def test_tests_report_on_the_terminal_and_as_junit(project):
         and not (project.root / ".luma").exists()
     )
     project.cli("lumac", "test", "-k", "absent").fails("USAGE", 2, "absent")
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("lumac run main.luma", "`lumavm run`"),
+        ("lumavm compile main.luma", "`lumac build`"),
+        ("lumac main.lumac", "`lumavm run main.lumac`"),
+        ("lumac build .", "is a folder"),
+        ("lumac schema main.luma", "it has Row"),
+        ("lumavm run main", "did you mean main.luma"),
+        ("lumavm run .", "did you mean main.luma"),
+        ("lumavm run main.lumac", "`lumac build main.luma`"),
+    ],
+)
+def test_a_first_try_is_pointed_the_right_way(project, words, advice):
+    project.write("main.luma", "schema Row { n: int }\ninput row: Row\nrow")
+    project.cli(*words.split()).fails("USAGE", 2, advice)
+
+
+def test_success_is_confirmed_on_a_terminal_only(project):
+    project.write("main.luma", "1")
+    assert project.cli("lumac", "check") == Outcome(0, "", "")
+    screen, terminal = pty.openpty()
+    for words in (["check"], ["build", "main.luma"], ["build", "main.luma"]):
+        assert project.cli("lumac", *words, stderr=terminal).status == 0
+    os.close(terminal)
+    shown = b""
+    while shown.count(b"\n") < 3:
+        shown += os.read(screen, 4096)
+    os.close(screen)
+    assert shown == b"no mistakes in main.luma\r\nbuilt main.lumac\r\nmain.lumac is up to date\r\n"
+
+
+@pytest.mark.parametrize(
+    ("installer", "origin", "expected"),
+    [
+        ("pip", {"url": "file:///a.whl"}, "PY -m pip install 'luma-lang[x] @ file:///a.whl'"),
+        (
+            "uv",
+            {"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "c0"}},
+            "uv pip install --python PY 'luma-lang[x] @ git+file:///a@c0'",
+        ),
+        (
+            "pip",
+            {"url": "file:///a", "dir_info": {"editable": True}},
+            "PY -m pip install -e 'file:///a[x]'",
+        ),
+    ],
+)
+def test_an_extra_is_installed_as_luma_was(project, monkeypatch, installer, origin, expected):
+    project.write("luma_lang-1.dist-info/INSTALLER", f"{installer}\n")
+    project.write("luma_lang-1.dist-info/direct_url.json", json.dumps(origin))
+    monkeypatch.syspath_prepend(project.root)
+    monkeypatch.setattr("sys.executable", "PY")
+    assert install_command("x") == expected

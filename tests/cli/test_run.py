@@ -45,7 +45,13 @@ def test_inputs_come_from_files_as_windows_saves_them_and_from_standard_input(pr
     [
         ([], "INPUT_INVALID", "main.luma:2"),
         (["--input", "nmae=x"], "INPUT_INVALID", "did you mean `name`"),
-        (["--input", "name=x", "--input", "n=ten"], "INPUT_INVALID", "n is not JSON"),
+        (["--input", "name=x", "--input", "n=ten"], "INPUT_INVALID", "n is not an int"),
+        (["--input", "name=x", "--input", "tags=a,b"], "INPUT_INVALID", """'tags=["a", "b"]'"""),
+        (["--context", "name=x", "--input", "name=x"], "INPUT_INVALID", "pass --input name="),
+        (["--name", "x"], "USAGE", "did you mean --input name=VALUE"),
+        (["--input", "name=x", "n=2"], "USAGE", "did you mean --input n=2"),
+        (["--dry-run"], "USAGE", "--plan"),
+        (["--inputs", '{"n": 1}'], "INPUT_INVALID", "--inputs -"),
         (["--input", "name=x", "--input", "n=10"], "INPUT_INVALID", "at most 9"),
         (["--input", "name"], "USAGE", "NAME=VALUE"),
         (["--inputs", "missing.json"], "INPUT_INVALID", "missing.json"),
@@ -150,3 +156,52 @@ def test_a_thread_that_a_tool_left_does_not_hold_the_exit(project):
         run(project, 'tool f() -> null { module: "./t.py", side_effects: "none" }\ntool f()').value
         is None
     )
+
+
+def test_a_bool_may_be_spelt_as_python_prints_it(project):
+    assert run(project, "input full: bool\nfull", "--input", "full=False").value is False
+    run(project, "input full: bool\nfull", "--input", "full=no").fails("INPUT_INVALID", 2, "true")
+
+
+def test_an_embedding_program_is_advised_in_its_own_terms(project):
+    project.fails(INPUTS, "INPUT_INVALID", 'inputs={"name": …}')
+    for body in ([1], "text", {1: 2}):
+        project.fails(INPUTS, "INPUT_INVALID", "by its name", inputs=body)
+        project.fails("1", "INPUT_INVALID", "by its name", context=body)
+
+
+def test_running_a_stale_build_says_so(project):
+    project.write("main.luma", "\ufeff1\r\n".encode())
+    project.cli("lumac", "build", "main.luma")
+    assert project.cli("lumavm", "run", "main.lumac").err == ""
+    source = project.write("main.luma", "2")
+    stale = project.cli("lumavm", "run", "main.lumac")
+    assert stale.value == 1 and "lumac build main.luma" in stale.err
+    source.unlink()
+    assert project.cli("lumavm", "run", "main.lumac").err == ""
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "advice"),
+    [
+        ('ask "a" -> string', [], "same command again"),
+        ('ask "a" -> string', ["--fresh"], "leave out --fresh"),
+        ('state.increment("n")', [], "--resume"),
+        ('ask "a" -> string\nif 1 / zero > 0 { state.increment("n") }', [], "same command again"),
+        ('if 1 / zero > 0 { ask "a" -> string }', [], None),
+    ],
+)
+def test_a_failed_run_says_how_to_go_on(project, gateway, first, options, advice):
+    project.env |= gateway.env
+    gateway.script("ok")
+    told = run(project, f"input zero: int = 0\n{first}\n1 / zero", *options)
+    told.fails("RUNTIME_ERROR", 1)
+    notes = [line for line in told.err.splitlines() if line.startswith("note:")]
+    assert [advice in note for note in notes] == ([True] if advice else [])
+
+
+def test_the_summary_counts_the_rows_that_were_caught(project, gateway):
+    project.env |= gateway.env
+    gateway.script("ok")
+    source = 'parallel over n in range(3) { ask "{1 / n} {n / n}" -> string } catch e { continue }'
+    assert "1 of 3 rows caught; 2 calls" in run(project, source).err
