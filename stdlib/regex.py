@@ -16,6 +16,18 @@ from luma.stdlib.registry import function
 
 _REFERENCE = re.compile(r"(\$\$|\\\\|[$\\][0-9]{1,2}|(?:\$|\\g)<\w{1,99}>)", re.ASCII)
 _SPECIAL = {ord(character): "\\" + character for character in r"\.+*?()|[]{}^$-"}
+_MEMBER = r"(?:[^\W_](?:-[^\W_])?|\\[dws.\-]|[ _,;:.!?'\"/()+*#@%$=])"
+_ONE_CLASS = re.compile(rf"(?:\\[dwsDW]|\[\^?{_MEMBER}++-?\])\+?")
+"""One class of characters, or a run of them, spelt in a way that Python reads as RE2 does."""
+
+
+def _scanner(pattern: str) -> re.Pattern[str] | None:
+    """Python's engine, which costs far less for each match, where it cannot backtrack."""
+    if not _ONE_CLASS.fullmatch(pattern):
+        return None
+    space = r"\t\n\f\r " if pattern[0] == "[" else r"[\t\n\f\r ]"  # Python's has \v too.
+    spelt = pattern.replace("-]", r"\-]") if not pattern.rstrip("+").endswith(r"\-]") else pattern
+    return re.compile(spelt.replace(r"\s", space), re.ASCII)
 
 
 class _Pattern:
@@ -26,6 +38,7 @@ class _Pattern:
 
         compiled = compile_pattern(pattern)
         self.search = partial(compiled._regexp.Match, _Anchor.UNANCHORED)
+        self.scanner = _scanner(pattern)
         self.groups: int = compiled.groups
         self.names: dict[str, int] = compiled.groupindex
 
@@ -105,8 +118,10 @@ def find_all(host: Host, text: str, pattern: str) -> list[str]:
 
     regex.findAll("order 66 of 99", r"\d+")  // expect: ["66", "99"]
     """
-    data = text.encode()
-    matches = _compiled("regex.findAll", pattern).every(data)
+    compiled = _compiled("regex.findAll", pattern)
+    if compiled.scanner and len(text) * SLOT_BYTES <= host.limits.value_bytes:
+        return compiled.scanner.findall(text)
+    matches = compiled.every(data := text.encode())
     return _listed(host, "regex.findAll", (data[spans[0][0] : spans[0][1]] for spans in matches))
 
 
@@ -165,8 +180,11 @@ def replace(host: Host, text: str, pattern: str, replacement: str) -> str:
         regex.replace("Lovelace, Ada", r"(\w+), (\w+)", "$2 $1")  // expect: "Ada Lovelace"
     """
     compiled = _compiled("regex.replace", pattern)
+    most, is_plain = host.limits.value_bytes, "$" not in replacement and "\\" not in replacement
+    if compiled.scanner and is_plain and 4 * len(text) * (len(replacement) + 1) <= most:
+        return compiled.scanner.sub(replacement, text)
     template = _template(compiled, replacement)
-    data, result, end, most = text.encode(), bytearray(), 0, host.limits.value_bytes
+    data, result, end = text.encode(), bytearray(), 0
     for spans in compiled.every(data):
         result += data[end : spans[0][0]]
         end = spans[0][1]

@@ -29,10 +29,7 @@ class LibraryFunction(Struct, frozen=True):
     takes_host: bool
     lazy: str | None
     hidden: bool
-
-    @property
-    def doc(self) -> str:
-        return self.implementation.__doc__ or ""
+    doc: str
 
 
 def function(
@@ -55,11 +52,25 @@ def function(
 
     def declare(implementation: F) -> F:
         _FUNCTIONS[name] = LibraryFunction(
-            name, signatures, implementation, access, host, lazy, hidden
+            name,
+            signatures,
+            implementation,
+            access,
+            host,
+            lazy,
+            hidden,
+            implementation.__doc__ or "",
         )
         return implementation
 
     return declare
+
+
+def builtin(name: str, signature: str, implementation: Callable[..., Any], doc: str) -> None:
+    """Declare a pure function that is exactly one of Python's, which is then called directly."""
+    _FUNCTIONS[name] = LibraryFunction(
+        name, (signature,), implementation, None, False, None, False, doc
+    )
 
 
 def find(name: str) -> LibraryFunction | None:

@@ -8,7 +8,7 @@ from luma.core.host import Host
 from luma.core.limits import SLOT_BYTES
 from luma.core.values import preview, to_text
 from luma.stdlib.arguments import at_least, refuse
-from luma.stdlib.registry import function
+from luma.stdlib.registry import builtin, function
 
 _CHANGE = "(text: string) -> string"
 _TRIM = "(text: string, characters?: string) -> string"
@@ -16,22 +16,26 @@ _TEST = "(text: string, part: string) -> bool"
 _PAD = "(text: string, length: int, fill?: string) -> string"
 
 
-@function("string.upper", _CHANGE)
-def upper(text: str) -> str:
+builtin(
+    "string.upper",
+    _CHANGE,
+    str.upper,
     """The text in capitals.
 
     string.upper("Straße")  // expect: "STRASSE"
-    """
-    return text.upper()
+    """,
+)
 
 
-@function("string.lower", _CHANGE)
-def lower(text: str) -> str:
+builtin(
+    "string.lower",
+    _CHANGE,
+    str.lower,
     """The text in small letters.
 
     string.lower("ÉTÉ")  // expect: "été"
-    """
-    return text.lower()
+    """,
+)
 
 
 @function("string.capitalize", _CHANGE)
@@ -43,49 +47,59 @@ def capitalize(text: str) -> str:
     return text[:1].title() + text[1:]
 
 
-@function("string.trim", _TRIM)
-def trim(text: str, characters: str | None = None) -> str:
+builtin(
+    "string.trim",
+    _TRIM,
+    str.strip,
     """The text without white space, or any of `characters`, at either end.
 
     [string.trim("  a b "), string.trim("--a-", "-")]  // expect: ["a b", "a"]
-    """
-    return text.strip(characters)
+    """,
+)
 
 
-@function("string.trimStart", _TRIM)
-def trim_start(text: str, characters: str | None = None) -> str:
+builtin(
+    "string.trimStart",
+    _TRIM,
+    str.lstrip,
     """As `trim`, at the start alone.
 
     string.trimStart("00420", "0")  // expect: "420"
-    """
-    return text.lstrip(characters)
+    """,
+)
 
 
-@function("string.trimEnd", _TRIM)
-def trim_end(text: str, characters: str | None = None) -> str:
+builtin(
+    "string.trimEnd",
+    _TRIM,
+    str.rstrip,
     """As `trim`, at the end alone.
 
     string.trimEnd(" a ")  // expect: " a"
-    """
-    return text.rstrip(characters)
+    """,
+)
 
 
-@function("string.removePrefix", "(text: string, prefix: string) -> string")
-def remove_prefix(text: str, prefix: str) -> str:
+builtin(
+    "string.removePrefix",
+    "(text: string, prefix: string) -> string",
+    str.removeprefix,
     """The text without `prefix`, if it starts so.
 
     string.removePrefix("Re: Hello", "Re: ")  // expect: "Hello"
-    """
-    return text.removeprefix(prefix)
+    """,
+)
 
 
-@function("string.removeSuffix", "(text: string, suffix: string) -> string")
-def remove_suffix(text: str, suffix: str) -> str:
+builtin(
+    "string.removeSuffix",
+    "(text: string, suffix: string) -> string",
+    str.removesuffix,
     """The text without `suffix`, if it ends so.
 
     string.removeSuffix("a.pdf", ".pdf")  // expect: "a"
-    """
-    return text.removesuffix(suffix)
+    """,
+)
 
 
 @function("string.contains", _TEST)
@@ -97,49 +111,59 @@ def contains(text: str, part: str) -> bool:
     return part in text
 
 
-@function("string.startsWith", _TEST)
-def starts_with(text: str, part: str) -> bool:
+builtin(
+    "string.startsWith",
+    _TEST,
+    str.startswith,
     """Whether the text starts with `part`.
 
     string.startsWith("INV-7", "INV")  // expect: true
-    """
-    return text.startswith(part)
+    """,
+)
 
 
-@function("string.endsWith", _TEST)
-def ends_with(text: str, part: str) -> bool:
+builtin(
+    "string.endsWith",
+    _TEST,
+    str.endswith,
     """Whether the text ends with `part`.
 
     string.endsWith("a.pdf", ".png")  // expect: false
-    """
-    return text.endswith(part)
+    """,
+)
 
 
-@function("string.indexOf", "(text: string, part: string) -> int")
-def index_of(text: str, part: str) -> int:
+builtin(
+    "string.indexOf",
+    "(text: string, part: string) -> int",
+    str.find,
     """Where `part` first occurs, or -1.
 
     string.indexOf("a.b.c", ".")  // expect: 1
-    """
-    return text.find(part)
+    """,
+)
 
 
-@function("string.lastIndexOf", "(text: string, part: string) -> int")
-def last_index_of(text: str, part: str) -> int:
+builtin(
+    "string.lastIndexOf",
+    "(text: string, part: string) -> int",
+    str.rfind,
     """Where `part` last occurs, or -1.
 
     string.lastIndexOf("a.b.c", ".")  // expect: 3
-    """
-    return text.rfind(part)
+    """,
+)
 
 
-@function("string.count", "(text: string, part: string) -> int")
-def count(text: str, part: str) -> int:
+builtin(
+    "string.count",
+    "(text: string, part: string) -> int",
+    str.count,
     """How often `part` occurs, without overlaps.
 
     string.count("banana", "an")  // expect: 2
-    """
-    return text.count(part)
+    """,
+)
 
 
 @function("string.slice", "(text: string, start: int, end?: int) -> string")
@@ -233,7 +257,8 @@ def join(host: Host, items: list[Any], separator: str = "") -> str:
             size += len(item)
     except TypeError:
         return join(host, [to_text(item) for item in items], separator)
-    host.limits.check_size(size, "the result of string.join")
+    if size > host.limits.value_bytes:
+        raise host.limits.exceeded("value_bytes", "the result of string.join")
     return separator.join(items)
 
 

@@ -122,3 +122,51 @@ def test_a_batch_of_numbers_reads_as_its_cells_do(cells, whole, decimal, delimit
 def test_a_batch_of_moments_reads_as_its_cells_do(moment, gap, zone):
     kind, cell = Moment(Dialect(CsvOptions(), ",", set), timed=True), moment.isoformat(gap) + zone
     assert kind.read_all([cell, ""]) == [kind.read(cell), None]
+
+
+CLASSES = st.builds(
+    "[{}{}]{}".format,
+    st.sampled_from(["", "^"]),
+    st.lists(
+        st.sampled_from(
+            [
+                *[
+                    r"a-z",
+                    r"0-9",
+                    r"é",
+                    r"à-ü",
+                    r"\d",
+                    r"\w",
+                    r"\s",
+                    r"\.",
+                    r"\-",
+                    r"-",
+                    r"_",
+                    r",",
+                    r".",
+                    r":",
+                    r"+",
+                    r"$",
+                    r"^",
+                    r"&",
+                    r"[",
+                ],
+                " ",
+            ]
+        ),
+        min_size=1,
+        max_size=4,
+    ).map("".join),
+    st.sampled_from(["", "+"]),
+) | st.sampled_from([r"\d+", r"\D", r"\w+", r"\W+", r"\s", r"\s+", r"\S+"])
+
+
+@given(st.text("az5٣éÉ \t\n\v\f\xa0-_,.:+$^!😀"), CLASSES)
+def test_a_class_matches_alike_on_either_engine(text, pattern):
+    def outcome(pattern):
+        try:
+            return regex.find_all(HOST, text, pattern), regex.replace(HOST, text, pattern, "é")
+        except LumaError as error:
+            return error.code
+
+    assert outcome(pattern) == outcome(f"(?:{pattern})")
