@@ -47,7 +47,12 @@ def measure() -> Iterator[Row]:
         varied = _varied(folder, plain)
         cpu = cpu_per_call(gateway, [varied, _traced(varied, "t.jsonl")], _CALLS // 2)
         yield Row(
-            f"{title}, where the rules tested vary by answer", cpu[1], cpu[0], "µs", "no trace"
+            f"{title}, where the rules tested vary by answer",
+            cpu[1],
+            cpu[0],
+            "µs",
+            "no trace",
+            at_most=1.25,
         )
         cpu = cpu_per_call(gateway, [plain, otel], _CALLS // 4)
         yield Row("CPU per call with an OTLP trace", cpu[1], cpu[0], "µs", "no trace")

@@ -65,6 +65,15 @@ def test_the_jq_command_names_the_rules_that_failed(project, gateway):
     assert printed == "N [max] must be at most 9, but is 12\n"
 
 
+SCHEMAS = """
+    schema W { a: int, b: int?
+      when a == 1 { require b } }
+    schema Filled { b: int?
+      when b == null { default b = 1
+      require b } }
+    schema Either = N | W tagged by kind
+    schema Tree { n: int [0..9], kids: Tree[] }
+"""
 SHAPES = {
     "float [0..9]": [1, 2.5],
     "(int [0..9])?": [None, 1, None],
@@ -73,7 +82,12 @@ SHAPES = {
     "map<N>": [{"a": {"n": 1}}, {"b": {"n": 1}}],
     "N | string": [{"n": 1}, "x"],
     "tuple<N, string [1..]>": [[{"n": 1}, "x"], [{"n": 2}, "y"]],
-    "W": [{"a": 1, "b": 1}, {"a": 2, "b": None}],
+    "W": [{"a": 1, "b": 1}, {"a": 2, "b": None}, {"a": 1, "b": 2}],
+    "W[]": [[{"a": 1, "b": 1}], [{"a": 2, "b": 1}], [{"a": 1, "b": 2}]],
+    "Filled": [{"b": None}, {"b": 1}],
+    "Either": [{"kind": "N", "n": 1}, {"kind": "W", "a": 2, "b": 1}, {"kind": "N", "n": 2}],
+    "Tree": [{"n": 1, "kids": []}, {"n": 1, "kids": [{"n": 1, "kids": []}]}],
+    "float? @min(0)": [1, None, 2.5],
     "json<N>": ['{"n": 1}', {"n": 2}],
 }
 
@@ -84,8 +98,11 @@ def test_a_later_answer_has_the_rule_events_that_it_would_have_alone(
 ):
     def rules(values):
         gateway.script(*({"v": value} for value in values))
-        source = "schema W { a: int, b: int?\n when a == 1 { require b } }\n" + N
-        source += f'schema S {{ v: {type_} }}\nfor _ in range({len(values)}) {{ ask "x" -> S }}'
+        source = (
+            N
+            + SCHEMAS
+            + f'schema S {{ v: {type_} }}\nfor _ in range({len(values)}) {{ ask "x" -> S }}'
+        )
         project.run(source, trace_file=project.root / "t.jsonl")
         events = lines_of(project.root / "t.jsonl")
         requests = [event["id"] for event in events if event["type"] == "llm"]
