@@ -12,7 +12,7 @@ from luma.core.effects import Effect
 from luma.core.errors import LumaError
 from luma.core.host import Problem, Validator
 from luma.core.sensitive import masked, without_sensitive
-from luma.core.types import Type
+from luma.core.types import ObjectType, TupleType, Type
 from luma.core.values import preview
 from luma.vm.fiber import Fiber
 from luma.vm.tools.contract import Contract
@@ -33,6 +33,8 @@ class Spoiled(Struct, frozen=True):
 class ToolCall(Effect):
     kind = "tool"
     _may_have_run = False
+    _given: Any = ...
+    """The result before it was validated, once there is one."""
 
     def __init__(self, fiber: Fiber, contract: Contract, arguments: dict[str, Any]) -> None:
         self.fiber, self.contract, self.request = fiber, contract, arguments
@@ -54,6 +56,8 @@ class ToolCall(Effect):
         return self._fully()
 
     def store(self, result: Any) -> Any:
+        if type(result) is Spoiled and self._given is not ... and not result.error.catchable:
+            return {"value": self._given}  # The run was stopped, through no fault of the result.
         if type(result) is Spoiled:
             return {"error": self.contract.run.redact(result.error.as_value())}
         return {"value": result}
@@ -78,10 +82,11 @@ class ToolCall(Effect):
         try:
             timeout = contract.settings.timeout
             result = await contract.invoke(contract.function, self.request, contract.ctx, timeout)
+            self._given = result
             valid = contract.quick_result(result)
             return self._accepted(result) if valid is ... else valid
         except LumaError as error:
-            self._scrub(error)
+            scrub(error, contract, self.request)
             return self._failed(error)
 
     async def _fully(self) -> Any:
@@ -201,25 +206,18 @@ class ToolCall(Effect):
             try:
                 timeout = contract.settings.timeout
                 raw = await contract.invoke(contract.function, self.request, ctx, timeout)
+                self._given = raw
                 if span:
                     report_rules(self.fiber, self.name, contract.result, raw)
                 valid = self._accepted(raw)
             except LumaError as error:
                 self._may_have_run |= isinstance(error, Unconfirmed) or _ran_well(error)
                 span.note(timed_out=error.code is Code.TIMEOUT)
-                self._scrub(error)
+                scrub(error, contract, self.request)
                 raise
             if shown:
                 span.content(result=masked(valid, contract.result_type, run.schemas))
             return raw, valid
-
-    def _scrub(self, error: LumaError) -> None:
-        """A tool's exception may quote its credential, or anything else that it was given."""
-        run, parameters = self.contract.run, self.contract.declaration.parameters
-        texts = run.redact([error.message, *error.notes])
-        error.message, *error.notes = without_sensitive(
-            texts, self.request, parameters, run.schemas
-        )
 
     def _accepted(self, result: Any) -> Any:
         subject = f"the result of tool `{self.name}`"
@@ -235,7 +233,7 @@ class ToolCall(Effect):
             error.help = "if it needs longer, raise its `timeout`"
         if not contract.writes_once:
             raise error
-        if _ran_well(error):
+        if _ran_well(error) or (self._given is not ... and not error.catchable):
             return Spoiled(error)
         if isinstance(error, Unconfirmed):
             message = f"{error.message}, so its write may or may not have happened"
@@ -249,6 +247,16 @@ class ToolCall(Effect):
 
     def _traced(self, error: LumaError) -> LumaError:
         return refused(self.fiber, self.name, error)
+
+
+def scrub(error: LumaError, contract: Contract, arguments: dict[str, Any]) -> None:
+    """An exception of the user's may quote a credential, or anything else that it was given."""
+    run = contract.run
+    types = TupleType((contract.declaration.parameters, ObjectType(run.program.bytecode.contexts)))
+    texts = run.redact([error.message, *error.notes])
+    error.message, *error.notes = without_sensitive(
+        texts, [arguments, run.context], types, run.schemas
+    )
 
 
 def refused(fiber: Fiber, name: str, error: LumaError) -> LumaError:

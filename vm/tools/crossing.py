@@ -34,7 +34,7 @@ def copied(value: Any) -> Any:
 
 
 def as_json(value: Any, room: int = DEFAULT_LIMITS.nesting) -> Any:
-    """A copy in plain types. Nothing is guessed: a set, a date or a NaN raises NotJson."""
+    """A copy in plain types. Nothing is guessed: a set, bytes or a NaN raises NotJson."""
     kind = type(value)
     if kind is dict:
         return _object(value, room)
@@ -59,7 +59,14 @@ def as_json(value: Any, room: int = DEFAULT_LIMITS.nesting) -> Any:
         return _object(value, room)
     if isinstance(value, int):
         return int(value)
-    raise NotJson(f"a value of type {kind.__name__}")
+    from luma.vm.tools.objects import plain
+
+    try:
+        return plain(value, room)
+    except NotJson:
+        raise
+    except Exception as error:  # The tool has run, so this must not pass for its own failure.
+        raise NotJson(f"a {kind.__name__} that cannot be read ({error})") from None
 
 
 def _object(value: Mapping[Any, Any], room: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import traceback
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ from luma.vm.tools.runner import Arguments, Context, Function, Unconfirmed, misf
 from luma.vm.tools.shield import Exited
 
 _MACHINERY = (os.path.dirname(__file__), "<frozen importlib", os.path.dirname(typing.__file__))
+_PLAIN = (str, int, float, bool, list, dict, Any)
 _PACKAGE_PREFIX = re.compile(r"_luma_tools_\d+\.")
 
 
@@ -32,11 +34,36 @@ class PythonFunction:
             self.signature = inspect.signature(lambda **arguments: None)
         self.takes_ctx = "ctx" in self.signature.parameters
 
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        """Those of its arguments that can be evaluated."""
+        found = {}
+        for name, parameter in self.signature.parameters.items():
+            if name != "ctx" and (annotation := parameter.annotation) is not parameter.empty:
+                with suppress(Exception):
+                    scope = getattr(inspect.unwrap(self.function), "__globals__", {})
+                    found[name] = eval(annotation, scope) if type(annotation) is str else annotation
+        return found
+
+    @cached_property
+    def _builders(self) -> list[tuple[str, Callable[[Any], Any]]]:
+        if not (rich := {n: a for n, a in self._annotations.items() if a not in _PLAIN}):
+            return []
+        from luma.vm.tools.objects import builder
+
+        return [(name, build) for name in rich if (build := builder(rich[name]))]
+
     def start(self, arguments: Arguments, ctx: Context) -> Any:
         """Call it, giving its result or what to await for that."""
         given = copied(arguments)
         if type(given) is list:
             return self.function(*given)
+        for name, build in self._builders:
+            if given.get(name) is not None:
+                try:
+                    given[name] = build(given[name])
+                except msgspec.ValidationError as error:
+                    raise TypeError(f"`{name}` does not fit its annotation: {error}") from None
         if self.takes_ctx:
             given["ctx"] = Context(ctx.credential, copied(ctx.context), copied(ctx.idempotency_key))
         return self.function(**given)
@@ -62,7 +89,7 @@ class PythonFunction:
         for name, parameter in self.signature.parameters.items():
             if name == "ctx" or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 continue
-            schema["properties"][name] = field = self._schema(parameter.annotation, schema)
+            schema["properties"][name] = field = self._schema(name, schema)
             if parameter.default is parameter.empty:
                 schema["required"].append(name)
             else:
@@ -70,14 +97,12 @@ class PythonFunction:
                     field["default"] = as_json(parameter.default)
         return Function(self.name, inspect.getdoc(self.function) or "", schema)
 
-    def _schema(self, annotation: Any, whole: dict[str, Any]) -> dict[str, Any]:
+    def _schema(self, name: str, whole: dict[str, Any]) -> dict[str, Any]:
         """Any value, if the annotation is missing, cannot be evaluated or has no JSON form."""
-        if annotation is inspect.Parameter.empty:
-            return {}
+        from luma.vm.tools.objects import schema_of
+
         try:
-            if isinstance(annotation, str):
-                annotation = eval(annotation, inspect.unwrap(self.function).__globals__)
-            schema = msgspec.json.schema(annotation)
+            schema = msgspec.json.schema(self._annotations[name], schema_hook=schema_of)
         except Exception:
             return {}
         if definitions := schema.pop("$defs", None):
@@ -92,12 +117,20 @@ def public_functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
         name: value
         for name, value in vars(module).items()
         if callable(value) and not inspect.isclass(value)
-        if (
-            name in listed
-            if listed is not None
-            else not name.startswith("_") and getattr(value, "__module__", "") == module.__name__
-        )
+        if (name in listed if listed is not None else name[0] != "_" and _is_from(module, value))
     }
+
+
+def _is_from(module: ModuleType, function: Any, depth: int = 0) -> bool:
+    """A decorator from elsewhere that forgets `functools.wraps` still holds the function."""
+    if getattr(function, "__module__", "") == module.__name__:
+        return True
+    if depth > 4 or not inspect.isfunction(function):
+        return False
+    with suppress(ValueError):  # An empty cell.
+        held = [cell.cell_contents for cell in function.__closure__ or ()]
+        return any(_is_from(module, inner, depth + 1) for inner in filter(inspect.isfunction, held))
+    return False
 
 
 def describe_all(functions: Mapping[str, Callable[..., Any]]) -> dict[str, Function]:

@@ -43,10 +43,22 @@ class Approvals:
         self._approver = approve if callable(approve) else None
         self.names = [] if callable(approve) else [approve] if isinstance(approve, str) else approve
         self._one_at_a_time = asyncio.Lock()
+        self._unattended: dict[str, bool] = {}
+        """The tools that nobody could be asked about, and whether that has been said."""
+
+    def warn_if_unattended(self, name: str) -> None:
+        """The model goes on after a denial, so a scheduled run would end well and say nothing."""
+        if self._unattended.get(name) is False and not self._run.embedded:
+            self._unattended[name] = True
+            self._run.print(
+                f"warning: the model's calls of `{name}` are denied, since nobody is there to"
+                f" approve them; run on a terminal, or with --approve {name}"
+            )
 
     async def obtain(self, fiber: Fiber, name: str, arguments: dict[str, Any]) -> None:
-        """An effect of its own, so that `--resume` does not ask about the same write again."""
-        if self._run.offline:
+        """An effect of its own, so that `--resume` does not ask about the same write again,
+        and `--replay` denies what was denied. A plan or a test makes no write."""
+        if self._run.offline and self._run.options.replay is None:
             return
         request = [name, arguments]
         await fiber.perform(
@@ -61,6 +73,7 @@ class Approvals:
             if await self._ask_program(name, arguments):
                 return True
         elif self._run.embedded or not os.isatty(0):
+            self._unattended.setdefault(name, False)
             reason = "it needs approval, and there is nobody to ask"
             help = f"run on a terminal or with --approve {name}; from Python, pass `approve=`"
         elif await self._ask_terminal(fiber.agent.name, name, arguments):

@@ -21,7 +21,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from luma.vm.tools.watch import Watched
+from luma.vm.tools.watch import LOOKED_AT, Watched
 
 _PACKAGES: dict[str, "Package"] = {}
 _NUMBERS = itertools.count()
@@ -32,7 +32,10 @@ class Package:
 
     def __init__(self, folder: Path, root: Path) -> None:
         self.name = f"_luma_tools_{next(_NUMBERS)}"
-        self.folders = list(dict.fromkeys([str(folder), str(root)]))
+        self._base = folder
+        while (self._base / "__init__.py").is_file() and self._base not in (root, Path("/")):
+            self._base = self._base.parent
+        self.folders = list(dict.fromkeys(map(str, [folder, self._base, root])))
         self.builtins = vars(builtins) | {"__import__": self._import}
         self.files: dict[str, Watched] = {}
         self._entries: dict[str, str] = {}
@@ -46,14 +49,27 @@ class Package:
             sys.meta_path.insert(0, _Finder)
 
     def load(self, path: Path) -> ModuleType:
-        name = f"{self.name}.{path.stem.replace('.', '_')}"
-        self._entries[name] = str(path)
+        """A file of a regular package is loaded as part of it, so that `from .. import` works."""
+        name, place = self.name, self._base
+        for part in path.parent.relative_to(place).parts:
+            name, place = f"{name}.{part.replace('.', '_')}", place / part
+            self._entries[name] = marker = str(place / "__init__.py")
+            self._imported.add(marker)
+        if path.name != "__init__.py" or name == self.name:
+            name += f".{path.stem.replace('.', '_')}"
+            self._entries[name] = str(path)
         return importlib.import_module(name)
 
     def changed(self, path: str) -> bool:
         """Whether this file, or any that the package's files import, is no longer as loaded."""
-        files = self.files
-        return any(files[file].changed() for file in (path, *self._imported) if file in files)
+        files, looked_at = self.files, LOOKED_AT.get()
+        if path in files and files[path].changed():
+            return True
+        if looked_at is not None:
+            if self in looked_at:
+                return False
+            looked_at.add(self)
+        return any(files[file].changed() for file in (*self._imported,) if file in files)
 
     def discard(self) -> None:
         with self._reviving:

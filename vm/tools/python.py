@@ -147,14 +147,14 @@ class Folder:
 class PythonModule(PythonRunner):
     def __init__(self, path: Path, label: str, folder: Folder, threads: Threads, raw: bool) -> None:
         super().__init__(label, threads, raw)
-        self._path, self._folder = path, folder
+        self._path, self._file, self._folder = path, str(path), folder
         self._package = folder.package
         self._module: types.ModuleType | None = None
         self._described: dict[str, Function] | None = None
         self._loading = asyncio.Lock()
 
     def refresh(self) -> None:
-        if self._folder.package.changed(str(self._path)):
+        if self._folder.package.changed(self._file):
             self._folder.renew()
         if self._package is not self._folder.package:
             self._package, self._module, self._described = self._folder.package, None, None

@@ -88,7 +88,7 @@ def not_json(name: str, reason: str) -> Unreadable:
     return Unreadable(
         Code.TOOL_FAILED,
         f"`{name}` returned something that is not JSON: {reason}",
-        help="return only strings, finite numbers, booleans, null, arrays and string-keyed objects",
+        help="return text, finite numbers, booleans, null, dates, lists and string-keyed objects",
     )
 
 

@@ -16,7 +16,7 @@ from luma.core.types import BOOL, ObjectType
 from luma.core.values import preview, to_text
 from luma.vm.bytecode import Declaration
 from luma.vm.fiber import Fiber
-from luma.vm.tools.call import Spoiled, ToolCall, refused, report_rules
+from luma.vm.tools.call import Spoiled, ToolCall, refused, report_rules, scrub
 from luma.vm.tools.contract import Contract, reachable_tools
 from luma.vm.tools.gate import Approvals, needs_approval
 from luma.vm.tools.runner import Runner
@@ -96,6 +96,7 @@ class Toolbox:
         except LumaError as error:
             if not error.catchable:
                 raise
+            self._approvals.warn_if_unattended(name)
             return self._run.redact(f"{error.code}: {error.message}"), True
         return self._run.redact(to_text(result)), False
 
@@ -111,6 +112,7 @@ class Toolbox:
             if approval:
                 await self._approvals.obtain(fiber, name, arguments)
         except LumaError as error:
+            scrub(error, contract, arguments)
             refused(fiber, name, error)
             raise
         result = await fiber.perform(ToolCall(fiber, contract, arguments))

@@ -2,7 +2,10 @@
 
 import os
 import time
+from contextvars import ContextVar
 
+LOOKED_AT = ContextVar[set[object] | None]("looked_at", default=None)
+"""Set while many modules are refreshed together, so that what they share is looked at once."""
 _Stamp = tuple[int, int, int, int]
 
 

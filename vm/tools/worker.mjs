@@ -1,5 +1,5 @@
 // Serves one JavaScript or TypeScript module to Luma. child.py describes the messages.
-import { register } from "node:module";
+import { createRequire, register } from "node:module";
 import { Socket } from "node:net";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { inspect } from "node:util";
@@ -95,6 +95,9 @@ let exported;
 try {
   exported = await load();
   readSoFar().forEach(report);
+  // Node's hooks do not see `require`.
+  const required = Object.keys(createRequire(path).cache).filter((file) => !file.includes("/node_modules/"));
+  for (const file of required) send({ value: file });
   sources.port1.on("message", report);
   send({ id: 0 });
 } catch (error) {

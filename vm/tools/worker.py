@@ -12,6 +12,7 @@ import msgspec
 
 from luma.core.errors import LumaError
 from luma.core.values import encode
+from luma.vm.tools import objects  # noqa: F401  # Once confined, it could not be read.
 from luma.vm.tools.confine import Policy, confine
 from luma.vm.tools.crossing import NotJson, as_json
 from luma.vm.tools.functions import (
