@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from luma.core.codes import Code
 from luma.core.diagnostics import Diagnostic, Label, closest
-from luma.core.errors import LumaError
+from luma.core.errors import CompileError, LumaError
 from luma.core.values import kind_of, preview
 from luma.vm.planes.host import Call
 
@@ -35,6 +35,10 @@ class Finding(Struct, frozen=True):
     column: int
     length: int
 
+    def __str__(self) -> str:
+        place = f"line {self.line}, column {self.column}: " if self.line else ""
+        return place + self.message + (f" ({self.help})" if self.help else "")
+
 
 class Report(Struct):
     """How a script went. What it printed and called is here even if it failed."""
@@ -47,8 +51,17 @@ class Report(Struct):
     diagnostics: list[Finding] = []
 
     def fail(self, error: LumaError, file: str = "", lines_before: int = 0) -> None:
-        self.ok, self.error = False, Failure(error.code, error.message)
         self.note(error.diagnostics, file, lines_before)
+        message = error.message
+        if isinstance(error, CompileError):
+            message = "\n".join(str(found) for found in self.diagnostics if not found.warning)
+        self.ok, self.error = False, Failure(error.code, message)
+
+    def brief(self) -> dict[str, Any]:
+        """Without its diagnostics, which are given only on request."""
+        fields = msgspec.structs.asdict(self)
+        del fields["diagnostics"]
+        return fields
 
     def note(self, diagnostics: Iterable[Diagnostic], file: str, lines_before: int) -> None:
         """Places outside `file`, or in the `lines_before` that were put above it, are left out."""

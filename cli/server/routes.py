@@ -108,7 +108,8 @@ class Routes:
                 report = await self._workers.run(script, self._gate(visit), check_only=check_only)
         finally:
             self._door.leave(visit)
-        return _json(report, 200 if report.ok else 422)
+        whole = check_only or "diagnostics" in request.raw_path.partition("?")[2].split("&")
+        return _json(report if whole else report.brief(), 200 if report.ok else 422)
 
     async def adapter(self, request: web.BaseRequest) -> web.Response:
         visit = self._door.identify(request)

@@ -2,10 +2,11 @@
 
 Local 0 of `main` is the object of inputs. Each variable has a local that holds its binding,
 `{name: value}`, which is empty while a WHEN may have skipped the variable's only assignment.
-Inputs that the script is sure to read are checked first, before anything is called or charged.
+All inputs that the script is sure to read are checked before anything is called or charged.
 """
 
 from hashlib import sha256
+from itertools import islice
 from typing import Any, assert_never
 
 from luma.compiler.lma import nodes as n
@@ -77,16 +78,24 @@ class _Emitter:
         self.place = Place(source.name, 1, 1)
 
     def main(self, statements: list[n.Statement]) -> Function:
+        before: list[Instruction] = []
         for count, statement in enumerate(statements, 1):
             self.pace(count)
             self.statement(statement)
+            if not self.tools:  # Up to the first call, a failure keeps what was printed before it.
+                before += self.checked()
             if isinstance(statement, n.Return):
                 break
         else:
             self.constant(None)
             self.emit(Op.RETURN)
+        code = before + self.checked()
+        return Function("main", 0, Form.PLAIN, Purity.IO, 0, 1, len(self.locals) + 1, code)
+
+    def checked(self) -> list[Instruction]:
+        """Take the code so far, behind a check of the inputs that it is sure to read."""
         body, self.code = self.code, []
-        variables = self.add_constant(list(self.locals)) if self.required else 0
+        variables = self.add_constant(list(islice(self.locals, 200))) if self.required else 0
         for count, (steps, at) in enumerate(self.required.items(), 1):
             self.pace(count)
             self.go(at)
@@ -95,9 +104,8 @@ class _Emitter:
             self.emit(Op.CONST, variables)
             self.call("require", 3)
             self.emit(Op.POP)
-        return Function(
-            "main", 0, Form.PLAIN, Purity.IO, 0, 1, len(self.locals) + 1, self.code + body
-        )
+        code, self.code, self.required = self.code + body, [], {}
+        return code
 
     def pace(self, count: int) -> None:
         """Code without loops is never interrupted, so a long script offers to pause."""

@@ -79,7 +79,7 @@ def test_a_program_runs_and_its_mistakes_have_their_own_lines(client):
         ('return io.readText("luma.toml")', ("EFFECT_VIOLATION", 1, 8)),
         ('x = 1\n\nfail "no {x}"', ("FAILED", 3, 1)),
     ]:
-        found = client.run(source, "luma")[1]["diagnostics"][0]
+        found = client.run(source, "luma", query="?diagnostics")[1]["diagnostics"][0]
         assert (found["code"], found["line"], found["column"]) == expected
     assert code(client.run("input n: int\nn", "luma", {"n": "4"})) == "INPUT_INVALID"
 

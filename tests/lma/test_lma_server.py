@@ -69,7 +69,6 @@ def test_a_script_gives_its_result_output_and_trace(client):
             "output": ["got É"],
             "trace": [{"ref": "kit.Upper", "ok": True, "metered": False, "provider": None}],
             "error": None,
-            "diagnostics": [],
         },
     )
 
@@ -80,10 +79,18 @@ def test_a_failure_keeps_what_came_before_and_shows_no_traceback(client, install
     assert [call["ok"] for call in reply["trace"]] == [True, False]
     assert reply["error"] == {
         "code": "TOOL_FAILED",
-        "message": "`Fail` raised ValueError: the fuse blew",
+        "message": "`kit.Fail` raised ValueError: the fuse blew",
     }
-    assert reply["diagnostics"][0]["line"] == 3
+    assert list(reply) == ["ok", "result", "output", "trace", "error"]
+    assert client.run("\nUSE kit.Fail", query="?diagnostics")[1]["diagnostics"][0]["line"] == 2
     assert str(install.project.root) not in json.dumps(reply)
+
+
+def test_the_error_has_each_mistake_with_its_line(client):
+    assert client.run("PRNT x\nTRACE all")[1]["error"]["message"].splitlines() == [
+        "line 1, column 1: `PRNT` is not a statement (did you mean PRINT?)",
+        "line 2, column 7: expected the end of the line, found `all` (one statement a line)",
+    ]
 
 
 def test_check_finds_mistakes_and_runs_nothing(client, install):

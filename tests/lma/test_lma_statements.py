@@ -180,3 +180,45 @@ def test_a_value_cannot_double_until_memory_is_full(install, doubled):
 
 def test_a_value_cannot_nest_without_end(install):
     install.fails("SET x = 1\n" + "SET x = [{{x}}]\n" * 300, "LIMIT_EXCEEDED", "nesting")
+
+
+def test_a_missing_input_keeps_what_was_printed_before_the_first_call(install):
+    install.fails('PRINT "a"\nPRINT x', "INPUT_INVALID")
+    assert install.output == ["a"]
+    install.fails('PRINT "a"\nWHEN 1 THEN USE kit.Echo\nPRINT "b"\nPRINT x', "INPUT_INVALID")
+    assert (install.output, install.calls) == (["a"], 0)
+
+
+def test_a_failure_names_the_verb(install):
+    install.fails("USE action:page", "TOOL_FAILED", "`action:page` raised TypeError")
+
+
+@pytest.mark.parametrize("option", ["plan", "record", "replay", "tools"])
+def test_an_option_that_a_script_would_ignore_is_refused(install, option):
+    install.fails("USE kit.Echo", "USAGE", options={option: str(install.project.root / "file")})
+    assert install.calls == 0
+
+
+def test_a_contracts_sensitive_fields_stay_out_of_the_trace(install):
+    contract = """
+        schema Person { name: string, ssn: string @sensitive }
+        tool Echo(name: string, ssn: string, boss: Person) -> Person { module: "./kit.py" }
+    """
+    install.write("people.luma", contract)
+    install.write("luma.toml", '[tools]\npeople = "people.luma"')
+    events = []
+    script = 'USE people.Echo {"name": "Ann", "ssn": "open", "boss": {{boss}}}'
+    watched = {"hooks": events.append, "trace_content": True}
+    install.run(script, options=watched, boss={"name": "Bo", "ssn": "078-05"})
+    (shown,) = [event.metadata for event in events if event.type == "tool"]
+    assert shown["arguments"]["boss"] == {"name": "Bo", "ssn": "[sensitive]"}
+    assert shown["result"] == {"name": "Ann", "ssn": "[sensitive]"}
+
+
+def test_a_listing_sees_an_edit_to_what_several_modules_import(install):
+    for name in "ab":
+        install.write(f"{name}.py", "import words\ndef f(): ...\nf.__doc__ = words.ABOUT")
+    install.write("luma.toml", '[tools]\na = "a.py"\nb = "b.py"')
+    for word in ("apples", "apples", "quinces"):
+        install.write("words.py", f"ABOUT = {word!r}")
+        assert install.shows(f"DISCOVER {word}")[1:] == [f"  a.f  {word}", f"  b.f  {word}"]

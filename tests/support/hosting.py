@@ -146,9 +146,9 @@ class Client:
         finally:
             connection.close()
 
-    def run(self, source, mode="lma", inputs=None, **options):
+    def run(self, source, mode="lma", inputs=None, query="", **options):
         body = {"mode": mode, "source": dedent(source), "inputs": inputs or {}}
-        return self.send("POST", "/api/lmx/run", body, **options)
+        return self.send("POST", f"/api/lmx/run{query}", body, **options)
 
     def use(self, name, arguments=None, **options):
         return self.send("POST", f"/api/adapters/{name}", arguments, **options)

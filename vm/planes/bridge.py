@@ -11,7 +11,7 @@ from luma.core.errors import LumaError
 from luma.core.values import encode
 from luma.stdlib.lma import check_arguments
 from luma.vm.bytecode import Declaration
-from luma.vm.fiber import Fiber, Layer
+from luma.vm.fiber import Fiber
 from luma.vm.planes.gate import Gate
 from luma.vm.planes.host import Host, Visit
 from luma.vm.planes.listing import search
@@ -39,9 +39,11 @@ class Bridge:
         self._turn_ends = monotonic() + _TURN_SECONDS
 
     async def prepare(self) -> None:
-        if self._run.offline and type(self._run.layer) is Layer:
-            message = "an lma script cannot be planned or replayed: its tools would really run"
-            raise LumaError(Code.USAGE, message)
+        if self._run.offline or self._run.options.record:
+            raise LumaError(Code.USAGE, "an lma script cannot be planned, recorded or replayed")
+        if self._run.options.tools:
+            help = "name the module under [tools] in luma.toml, or give a Host your own planes"
+            raise LumaError(Code.USAGE, "--tools is not for an lma script", help=help)
         if not self._run.embedded:
             tie_descendants()
 
@@ -50,10 +52,12 @@ class Bridge:
         check_arguments(arguments)
         with fiber.span("tool", ref) as span:
             target = await gate.find(ref)
+            shown = span and self._run.options.trace_content
             if span:
                 span.note(attempt=1, cache_hit=False, replayed=False)
                 span.note(provider=target.verb.provider, price=gate.price(ref))
-                span.content(arguments=arguments)
+            if shown:
+                span.content(arguments=target.masked(arguments, result=False))
             access, timeout = Access.READ, None
             if self._patient:
                 # A stopped run waits for a write, so the call needs a time-out of its own.
@@ -63,7 +67,8 @@ class Bridge:
                 )
             call = partial(gate.call, target, arguments, timeout)
             result = await fiber.perform(Action("tool", ref, access, arguments, call))
-            span.content(result=result)
+            if shown:
+                span.content(result=target.masked(result, result=True))
         self._turn_ends = monotonic() + _TURN_SECONDS
         self.spend(result)
         return result

@@ -25,6 +25,7 @@ from luma.vm.planes.hostfile import Connector, HostFile
 from luma.vm.planes.listing import Listing
 from luma.vm.planes.scope import Scope
 from luma.vm.tools.runners import Runners
+from luma.vm.tools.watch import LOOKED_AT
 
 if TYPE_CHECKING:
     from luma.vm.runtime import Runtime
@@ -78,6 +79,7 @@ class Catalog:
         groups = [*self._groups.values(), *self._added.values()]
         groups = groups if scope.whole else [g for g in groups if scope.touches(g.pattern)]
         found: dict[Group, Listed] = {}
+        outside = LOOKED_AT.set(set())
         try:
             # What listed at once before most likely will again, and needs no task.
             async with asyncio.timeout(_RELOAD_SECONDS):
@@ -86,6 +88,8 @@ class Catalog:
                         found[group] = await self._list(group, holder)
         except TimeoutError:
             self._quick.discard(group)
+        finally:
+            LOOKED_AT.reset(outside)
         if len(found) == len(groups):
             return found
         started = {group: self._start(group, holder) for group in groups if group not in found}

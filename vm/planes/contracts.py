@@ -14,6 +14,7 @@ from luma.core.codes import Code
 from luma.core.effects import Purity
 from luma.core.errors import LumaError
 from luma.core.json_schema import json_schema
+from luma.core.sensitive import HIDDEN, masked
 from luma.core.types import JSON, Field
 from luma.vm import bytecode
 from luma.vm.opcodes import Op
@@ -62,6 +63,15 @@ class Contracts:
             error.place = None
             raise
         return result.value
+
+    def masked(self, name: str, value: Any, result: bool) -> Any:
+        if not (program := self._programs.get(name)):
+            return HIDDEN
+        tool = program.declaration("tool", name)
+        assert tool
+        return masked(
+            value, (tool.result or JSON) if result else tool.parameters, program.bytecode.schemas
+        )
 
     async def _build(self) -> None:
         if self._host.build is None:

@@ -139,6 +139,11 @@ class Gate:
         try:
             result = await target.runner.call(verb.function.name, arguments, target.ctx, timeout)
             call.ok = True
+        except LumaError as error:
+            own = f"`{verb.function.name}`"
+            if own in error.message[: len(own) + len("tool ")]:
+                error.message = error.message.replace(own, f"`{verb.shown}`", 1)
+            raise
         finally:
             call.ms = round((monotonic() - started) * 1000, 2)
         return self.environment.redact(result)

@@ -53,6 +53,11 @@ class Target(Struct, frozen=True):
     runner: Functions
     ctx: Context = _NO_CONTEXT
 
+    def masked(self, value: Any, *, result: bool) -> Any:
+        """Its arguments or its result, less the `@sensitive` fields that a contract declares."""
+        mask = getattr(self.runner, "masked", None)
+        return mask(self.verb.function.name, value, result) if mask else value
+
 
 class Group:
     """`pattern` is qualified, and matches all of its verbs."""
@@ -97,8 +102,8 @@ class _Many(Group):
         runner = await self.runner(holder)
         runner.refresh()
         if (functions := await runner.functions()) is not self._listed:
-            verbs = [Verb(self.prefix + name, function) for name, function in functions.items()]
-            self._listed, self._listing = functions, Listing(verbs)
+            verbs = [Verb(self.prefix + name, functions[name]) for name in sorted(functions)]
+            self._listed, self._listing = functions, Listing(verbs, lasting=True)
         return self._listing
 
 
@@ -196,7 +201,7 @@ class Added(Group):
     async def listing(self, holder: Holder) -> Listing:
         if (given := dict(self._functions(holder))) != self._listed:
             described = await self.catalog.runners.given(given).functions()
-            verbs = [Verb(f"{self.plane}:{name}", entry) for name, entry in described.items()]
+            verbs = [Verb(f"{self.plane}:{name}", described[name]) for name in sorted(described)]
             self._listed, self._listing = given, Listing(verbs)
         return self._listing
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from itertools import chain, compress, repeat
-from operator import add, contains
+from functools import cached_property, lru_cache
+from itertools import chain, compress, groupby, repeat
+from operator import add, attrgetter, contains
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -52,24 +53,30 @@ class _Column:
     """One text for each verb."""
 
     def __init__(self, texts: list[str]) -> None:
-        self._texts, self._whole = texts, "".join(texts)
+        self.texts, self._whole = texts, "".join(texts)
 
     def hits(self, part: str) -> int:
         """A number with a byte for each text, which is 1 if the text holds `part`."""
         if part not in self._whole:
             return 0
-        return int.from_bytes(bytes(map(contains, self._texts, repeat(part))))
+        return int.from_bytes(bytes(map(contains, self.texts, repeat(part))))
 
 
 class Listing:
-    """The verbs of one module or server, kept until they change."""
+    """Verbs in order. A `lasting` listing is kept until they change, whoever the caller is."""
 
-    def __init__(self, verbs: Iterable[Verb]) -> None:
-        self.verbs = sorted(verbs, key=lambda verb: verb.ref)
-        names = [f".{_folded(verb.shown)}\n" for verb in self.verbs]
-        descriptions = [verb.function.description.casefold() + "\n" for verb in self.verbs]
-        self._names, self._texts = _Column(names), _Column(list(map(add, names, descriptions)))
+    def __init__(self, verbs: Iterable[Verb], *, lasting: bool = False) -> None:
+        self.verbs, self.lasting = list(verbs), lasting
         self._masks: WeakKeyDictionary[Scope, bytes] = WeakKeyDictionary()
+
+    @cached_property
+    def _names(self) -> _Column:
+        return _Column([f".{_folded(verb.shown)}\n" for verb in self.verbs])
+
+    @cached_property
+    def _texts(self) -> _Column:
+        descriptions = [verb.function.description.casefold() + "\n" for verb in self.verbs]
+        return _Column(list(map(add, self._names.texts, descriptions)))
 
     def visible(self, scope: Scope) -> list[Verb]:
         return self.verbs if scope.whole else list(compress(self.verbs, self._mask(scope)))
@@ -99,7 +106,8 @@ def search(listings: list[Listing], query: str, scope: Scope, most: int) -> tupl
     What counts most is how many of the query's words a verb has, then how many are in its name,
     then whether its name ends with the query. Equals keep the order of the host file.
     """
-    query = _folded(query[:500].strip())
+    query, runs = _folded(query[:500].strip()), groupby(listings, attrgetter("lasting"))
+    listings = [one for lasting, run in runs for one in ([_joined(*run)] if lasting else run)]
     if query in ("", "*"):
         verbs = list(chain.from_iterable(listing.visible(scope) for listing in listings))
         return verbs[:most], len(verbs)
@@ -112,6 +120,12 @@ def search(listings: list[Listing], query: str, scope: Scope, most: int) -> tupl
         while len(best) < most and (index := scores.find(score, index + 1)) >= 0:
             best.append(verbs[index])
     return best, len(scores) - scores.count(0)
+
+
+@lru_cache(maxsize=16)
+def _joined(*listings: Listing) -> Listing:
+    """One search of many verbs is quicker than many searches of a few."""
+    return Listing(chain.from_iterable(listing.verbs for listing in listings))
 
 
 def _folded(name: str) -> str:

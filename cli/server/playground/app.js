@@ -1,5 +1,5 @@
 import { request } from "./api.js";
-import { byId, counted, debounced, element, span } from "./dom.js";
+import { byId, counted, debounced, element, prose, span } from "./dom.js";
 import { Editor } from "./editor.js";
 import { EXAMPLES } from "./examples.js";
 import { showReport } from "./report.js";
@@ -54,15 +54,15 @@ function readInputs() {
 }
 
 function showProblems(diagnostics) {
-  const placed = diagnostics.filter((diagnostic) => diagnostic.line);
+  const placed = diagnostics.filter((diagnostic) => diagnostic.line).sort((a, b) => a.warning - b.warning);
   source.mark(placed);
   const rows = placed.map((found) =>
     element(
       "button",
       { onclick: () => source.goTo(found) },
       span(found.warning ? "pill warning" : "pill bad", `Line ${found.line}`),
-      found.message,
-      found.help && span("muted", found.help),
+      ...prose(found.message),
+      found.help && element("span", { className: "muted" }, ...prose(found.help)),
     ),
   );
   byId("problems").replaceChildren(...rows);
@@ -92,8 +92,9 @@ async function run() {
   byId("status").replaceChildren(span("pill muted", "Running…"));
   lastRun = source.value;
   const started = performance.now();
-  showReport(await post("api/lmx/run", given), performance.now() - started);
+  showReport(await post("api/lmx/run?diagnostics", given), performance.now() - started);
   byId("run").disabled = false;
+  byId("outcome").scrollIntoView({ behavior: "smooth", block: "nearest" });
   tools.refresh();
 }
 

@@ -19,3 +19,7 @@ export function debounced(ms, action) {
     timer = setTimeout(action, ms);
   };
 }
+
+/** A message, with what it quotes in `backticks` set as code. */
+export const prose = (text) =>
+  text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? element("code", { className: "quoted" }, part) : part));

@@ -1,4 +1,4 @@
-import { byId, counted, element, span } from "./dom.js";
+import { byId, counted, element, prose, span } from "./dom.js";
 import { highlighted } from "./highlight.js";
 
 const duration = (ms) => (ms < 1000 ? `${ms < 10 ? ms.toFixed(1) : Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
@@ -16,9 +16,9 @@ function result(value) {
 }
 
 function failure({ error, diagnostics }) {
-  const help = diagnostics?.find((diagnostic) => !diagnostic.warning)?.help;
-  const parts = [element("code", { className: "bad" }, error.code), element("p", {}, error.message)];
-  if (help) parts.push(element("p", { className: "muted" }, help));
+  const { help, message = error.message } = diagnostics?.find((diagnostic) => !diagnostic.warning) ?? {};
+  const parts = [element("code", { className: "bad" }, error.code), element("p", {}, ...prose(message))];
+  if (help) parts.push(element("p", { className: "muted" }, ...prose(help)));
   return section("error", "Error", null, element("div", { className: "failure" }, ...parts));
 }
 
