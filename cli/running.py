@@ -67,8 +67,8 @@ def run_program(program: Program, options: Options) -> int:
         if advice := _how_to_go_on(run, failure):
             print(advice, file=sys.stderr)
     if not options.quiet and (run.usage.calls or run.usage.reused):
-        done, caught = run.progress.done, run.progress.caught
-        rows = f"{caught:,} of {counted(done, 'row')} caught; " if caught else ""
+        caught = run.progress.caught
+        rows = f"{counted(caught, 'row')} caught; " if caught else ""
         print(f"{rows}{spending(run.usage)}, {monotonic() - started:.1f} s", file=sys.stderr)
     return failure.exit_status if failure else 0
 
@@ -90,11 +90,13 @@ def _how_to_go_on(run: Run, failure: LumaError) -> str:
     journal = run.journal
     if not (journal and journal.file.path.exists()):
         return ""
-    if run.options.fresh:
-        return "note: the work so far is kept; to go on from it, leave out --fresh"
     if any("--resume" in text for text in (failure.help, *failure.notes)):
         return ""
-    return "note: the work so far is kept; to go on from it, run the same command again"
+    changes = ["without --fresh"] if run.options.fresh else []
+    if journal.wrote and not run.options.resume:
+        changes.append("with --resume")
+    how = " and ".join(changes) or "again"
+    return f"note: the work so far is kept; to go on from it, run the same command {how}"
 
 
 def claim_standard_output() -> BinaryIO:

@@ -123,7 +123,17 @@ def _excerpt(span: Span) -> tuple[str, int, int]:
     if len(line) > _WIDEST_LINE:
         line = line[:_WIDEST_LINE] + "…"
     length = max(1, min(span.end - span.start, len(line) - start))
-    return printable(line.replace("\t", " ")), start, length
+    marked = line[start : start + length]
+    return printable(line.replace("\t", " ")), _columns(line[:start]), _columns(marked) or 1
+
+
+def _columns(text: str) -> int:
+    """How wide a terminal draws the text."""
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
 
 
 _CONTROLS = dict.fromkeys({*range(32), *range(127, 160)} - {9, 10}, "\ufffd")

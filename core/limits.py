@@ -77,6 +77,8 @@ def parse_limits(given: Limits | Mapping[str, float | str]) -> Limits:
             help = f"the limits are {', '.join(Limits.__struct_fields__)}"
             raise LumaError(Code.USAGE, f"there is no limit called `{name}`", help=help)
         changed[name] = type(getattr(DEFAULT_LIMITS, name))(parse_quantity(name, value))
+        if not changed[name]:
+            raise LumaError(Code.USAGE, f"`{name}` must be at least 1, not `{value}`")
         if changed[name] > _HIGHEST.get(name, changed[name]):
             raise LumaError(Code.USAGE, f"`{name}` can be {_HIGHEST[name]:,} at most")
     return Limits(**changed) if changed else DEFAULT_LIMITS

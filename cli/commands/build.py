@@ -5,7 +5,7 @@ from pathlib import Path
 
 from luma.cli.arguments import add_limit
 from luma.cli.dispatch import confirm, show
-from luma.compiler.build import build_file
+from luma.compiler.build import build, build_file
 from luma.core.limits import parse_limits
 
 
@@ -23,7 +23,10 @@ def main(args: Namespace) -> int:
     if args.file.is_dir():
         args.parser.error(f"{args.file} is a folder; name the program's main file")
     output = args.output or args.file.with_suffix(".lumac")
-    program, written = build_file(args.file, output, args.force, parse_limits(dict(args.limit)))
+    limits = parse_limits(dict(args.limit))
+    program, written = build_file(args.file, output, args.force, limits)
+    if program.bytecode.has_warnings and not written:
+        program = build(args.file, limits=limits)
     show(program.warnings)
     confirm(f"built {output}" if written else f"{output} is up to date")
     return 0

@@ -23,7 +23,7 @@ _FLAG: dict[str, Any] = {"action": "store_true"}
 _OPTIONS: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
     "inputs": [
         ("--input NAME=VALUE", "text for a string, JSON otherwise", _PAIRS),
-        ("--input-file NAME=PATH", "the same, from a file", _PAIRS),
+        ("--input-file NAME=PATH", "the same, from a file or -", _PAIRS),
         ("--inputs FILE", "a JSON object of inputs; - is standard input", {}),
         ("--context NAME=VALUE", "a `context` value", _PAIRS),
         ("--root DIR", "the project's root; the folder of FILE by default", {}),
@@ -114,13 +114,15 @@ def main(args: Namespace) -> int:
         args.parser.error("name the FILE to run")
     if args.root and not Path(args.root).is_dir():
         raise LumaError(Code.USAGE, f"--root: {args.root} is not a folder")
+    if twice := dict(args.input).keys() & dict(args.input_file):
+        raise LumaError(Code.USAGE, f"`{min(twice)}` is given by both --input and --input-file")
     limits = parse_limits(dict(args.limit))
     program = _through_cache(args, limits) if is_source(args.file) else open_program(args.file)
     show(program.warnings)
     given = {name: value for name, value in vars(args).items() if name in Options.__struct_fields__}
     given |= {
         "inputs": _read_inputs(args.inputs, limits) | {n: Typed(text) for n, text in args.input},
-        "input_file": dict(args.input_file),
+        "input_file": {name: _file(path) for name, path in args.input_file},
         "context": {name: Typed(text) for name, text in args.context},
         "limit": limits,
         "run_key": "",
@@ -155,6 +157,10 @@ def _through_cache(args: Namespace, limits: Limits) -> Program:
     return Program(built.bytecode, args.file.absolute(), built.warnings)
 
 
+def _file(name: str) -> Path:
+    return Path("/dev/stdin" if name == "-" else name)
+
+
 def _read_inputs(name: str | None, limits: Limits) -> dict[str, Any]:
     if name is None:
         return {}
@@ -162,7 +168,7 @@ def _read_inputs(name: str | None, limits: Limits) -> dict[str, Any]:
         help = "give one value with --input NAME=VALUE, or pipe an object to `--inputs -`"
         raise LumaError(Code.INPUT_INVALID, "--inputs takes the name of a file", help=help)
     try:
-        inputs = parse(read_text(Path("/dev/stdin" if name == "-" else name), limits), limits)
+        inputs = parse(read_text(_file(name), limits), limits)
     except InvalidJson as error:
         raise LumaError(Code.INPUT_INVALID, f"--inputs: {name} is not JSON: {error}") from None
     if not isinstance(inputs, dict):

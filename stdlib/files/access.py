@@ -2,7 +2,9 @@
 
 import asyncio
 import errno
+import posixpath
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,6 +12,7 @@ import msgspec
 
 from luma.core import types as t
 from luma.core.codes import Code
+from luma.core.diagnostics import closest
 from luma.core.effects import Access, Effect
 from luma.core.errors import LumaError
 from luma.core.host import Caller
@@ -39,11 +42,19 @@ class FileEffect(Effect):
             raise LumaError(
                 Code.IO_ERROR,
                 f"{self.name} cannot {verb} {self.path}: {getattr(error, 'strerror', error)}",
-                help=f"paths start at the project root, {boundary.root}"
-                if isinstance(error, FileNotFoundError)
-                else "",
+                help=self._where_to_look(boundary) if isinstance(error, FileNotFoundError) else "",
                 fatal=getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT),
             ) from None
+
+    def _where_to_look(self, boundary: Boundary) -> str:
+        if "://" in self.path:
+            return "`io` reads only local files; fetch a URL with http.get"
+        folder, name = posixpath.split(self.path)
+        with suppress(OSError, LumaError):
+            beside = {posixpath.basename(path): path for path in boundary.list_files(folder, "*")}
+            if guess := closest(name, beside):
+                return f"did you mean {beside[guess]}? Paths start at {boundary.root}"
+        return f"paths start at the project root, {boundary.root}"
 
     def source(self, boundary: Boundary, encoding: str | None = None) -> SourceFile:
         return SourceFile(self.path, boundary.locate(self.path), self.run.limits, encoding)
@@ -133,6 +144,8 @@ class Write(FileEffect):
     ) -> None:
         super().__init__(caller, name, path, detail)
         self._write = write
+        # A plan skips the write, and must still find that its path is out of bounds.
+        Boundary(self.run.root, self.run.state_dir).locate(path)
 
     async def act(self, boundary: Boundary) -> str:
         return await asyncio.to_thread(self._replace, boundary.locate(self.path))

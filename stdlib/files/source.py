@@ -15,6 +15,13 @@ from luma.core.limits import Limits
 from luma.core.values import preview
 
 _CHUNK = 1 << 16
+_BINARY = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), 'save the sheet as "CSV UTF-8"'),
+    **dict.fromkeys((".gz", ".zip"), "unpack it first"),
+    ".parquet": "query it through a DuckDB datasource",
+    ".pdf": "give it to a model with io.pdf",
+}
+"""Advice for files that no encoding would make readable."""
 
 
 class SourceFile:
@@ -71,12 +78,17 @@ class SourceFile:
                         raise self.limits.exceeded("file_bytes", f"a line of {self.name}")
                     yield chunk + rest
             except UnicodeError:
-                raise self.error(
-                    self._undecodable_line(),
-                    f"the text is not {self._encoding}",
-                    help='name its encoding: {encoding: "cp1252"} for what Excel saves as CSV on'
-                    ' Western Windows, {encoding: "utf-16"} for "Unicode text" and PowerShell',
-                ) from None
+                raise self._not_text() from None
+
+    def _not_text(self) -> LumaError:
+        if advice := _BINARY.get(suffix := self.path.suffix.lower()):
+            return self.error(None, f"a {suffix} file is not text", advice)
+        return self.error(
+            self._undecodable_line(),
+            f"the text is not {self._encoding}",
+            help='name its encoding: {encoding: "cp1252"} for what Excel saves as CSV on'
+            ' Western Windows, {encoding: "utf-16"} for "Unicode text" and PowerShell',
+        )
 
     def _undecodable_line(self) -> int | None:
         with self._open("replace") as file:

@@ -156,3 +156,8 @@ def test_an_extra_is_installed_as_luma_was(project, monkeypatch, installer, orig
     monkeypatch.syspath_prepend(project.root)
     monkeypatch.setattr("sys.executable", "PY")
     assert install_command("x") == expected
+
+
+def test_marks_stand_under_wide_and_combining_characters(project):
+    project.write("main.luma", '"日本e\u0301" + nope')
+    assert f"\n  | {' ' * 10}^^^^" in project.cli("lumac", "check").err

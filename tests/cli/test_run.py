@@ -37,6 +37,7 @@ def test_inputs_come_from_files_as_windows_saves_them_and_from_standard_input(pr
     project.write("name.txt", b"\xef\xbb\xbfa\r\nb")
     assert run(project, INPUTS, "--inputs", "in.json", "--input", "n=4").value[:2] == ["Zoë", 4]
     assert run(project, INPUTS, "--inputs", "-", stdin='{"name": "x"}').value[0] == "x"
+    assert run(project, INPUTS, "--input-file", "name=-", stdin="piped").value[0] == "piped"
     assert run(project, INPUTS, "--input-file", "name=name.txt").value[0] == "a\nb"
 
 
@@ -50,6 +51,8 @@ def test_inputs_come_from_files_as_windows_saves_them_and_from_standard_input(pr
         (["--context", "name=x", "--input", "name=x"], "INPUT_INVALID", "pass --input name="),
         (["--name", "x"], "USAGE", "did you mean --input name=VALUE"),
         (["--input", "name=x", "n=2"], "USAGE", "did you mean --input n=2"),
+        (["--input", "name=x", "--input-file", "name=main.luma"], "USAGE", "both"),
+        (["--limit", "call_depth=0.5"], "USAGE", "at least 1"),
         (["--dry-run"], "USAGE", "--plan"),
         (["--inputs", '{"n": 1}'], "INPUT_INVALID", "--inputs -"),
         (["--input", "name=x", "--input", "n=10"], "INPUT_INVALID", "at most 9"),
@@ -185,7 +188,7 @@ def test_running_a_stale_build_says_so(project):
     ("first", "options", "advice"),
     [
         ('ask "a" -> string', [], "same command again"),
-        ('ask "a" -> string', ["--fresh"], "leave out --fresh"),
+        ('ask "a" -> string', ["--fresh"], "without --fresh"),
         ('state.increment("n")', [], "--resume"),
         ('ask "a" -> string\nif 1 / zero > 0 { state.increment("n") }', [], "same command again"),
         ('if 1 / zero > 0 { ask "a" -> string }', [], None),
@@ -204,4 +207,4 @@ def test_the_summary_counts_the_rows_that_were_caught(project, gateway):
     project.env |= gateway.env
     gateway.script("ok")
     source = 'parallel over n in range(3) { ask "{1 / n} {n / n}" -> string } catch e { continue }'
-    assert "1 of 3 rows caught; 2 calls" in run(project, source).err
+    assert "1 row caught; 2 calls" in run(project, source).err

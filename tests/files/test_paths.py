@@ -158,3 +158,23 @@ def test_resume_repeats_the_clock_randomness_and_what_was_read(project):
     assert second.value == "blocked/out.txt"
     [printed] = [line for line in first.err.splitlines() if line.startswith('["')]
     assert "in.csv line 3" in printed and printed in second.err
+
+
+def test_a_plan_finds_a_write_that_would_be_denied(project):
+    project.write("main.luma", 'io.writeText("../out.txt", "")')
+    assert "PATH_DENIED" in project.cli("lumavm", "run", "main.luma", "--plan").err
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("in/Orders.CSV", "did you mean in/orders.csv?"),
+        ("other/orders.csv", "paths start at"),
+        ("s3://bucket/orders.csv", "local files"),
+        ("book.xlsx", "save the sheet"),
+    ],
+)
+def test_a_file_that_cannot_be_read_comes_with_advice(project, path, advice):
+    project.write("in/orders.csv", "a\n1\n")
+    project.write("book.xlsx", b"PK\x03\x04\xff\xfe")
+    project.fails(f'schema Row {{ a: int }}\nio.readCsv("{path}", Row)', "IO_ERROR", advice)
