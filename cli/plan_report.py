@@ -22,19 +22,28 @@ def _lines(plan: dict[str, Any]) -> Iterator[str]:
             yield f"\n{title}"
         for site in sites:
             rows = "" if site["rows"] is None else f", {counted(site['rows'], 'row')}"
-            told = f"{site['kind']} {site['name']}: {counted(site['calls'], 'call')}{rows}"
+            told = f"{_title(site)}: {counted(site['calls'], 'call')}{rows}"
             yield f"  {site['source']}  {told}"
             yield from _doubts(site)
     for site in plan["asks"]:
         yield from _ask(site)
-    for source, count in plan["stopped_at"].items():
-        yield f"\nunknown: what follows {source} needs a real answer ({counted(count, 'time')})"
+    for source, stop in plan["stopped_at"].items():
+        times = counted(stop["times"], "time")
+        yield f"\nunknown: the plan cannot go past {source} ({times}): {stop['reason']}"
     total = plan["total"]
     yield f"\nTotal: {_amounts(total['calls'], total)}"
     if not total["complete"]:
         yield "  This counts a stand-in for each answer, so the parts marked unknown may differ."
+    if total["calls"] and total["cost"] is None:
+        yield "  For the cost, give the model its `price: {input, output}`."
     if total["calls"]:
         yield "  Repairs and tool rounds come on top; --max-cost is a ceiling on all of it."
+
+
+def _title(site: dict[str, Any]) -> str:
+    if site["kind"] == "file":
+        return f"{site['name']} {site['path']}" + (", …" if site["calls"] > 1 else "")
+    return str(site["name"]) if site["kind"] == "state" else f"{site['kind']} {site['name']}"
 
 
 def _doubts(site: dict[str, Any]) -> Iterator[str]:

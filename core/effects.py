@@ -44,6 +44,11 @@ class Preview(Struct, frozen=True):
     cost: tuple[float, float] | None
 
 
+Intent = Callable[[str, Any], Awaitable[Callable[[], None]]]
+"""Takes a token for `settle`, and the result to come. It gives a function to call, on any thread,
+the moment that the write is final."""
+
+
 class Effect:
     """One effect. Use `Action`, or subclass this where a hook below is needed."""
 
@@ -61,8 +66,8 @@ class Effect:
     """A read that costs money, and so is left out of a plan."""
     defers_intent: bool = False
     """A WRITE that calls `intent` itself, at the last moment at which it can still be undone."""
-    intent: Callable[[str, Any], Awaitable[None]] | None = None
-    """Set by the journal if `defers_intent`. Takes a token for `settle`, and the result to come."""
+    intent: Intent | None = None
+    """Set by the journal if `defers_intent`."""
 
     def perform(self) -> Awaitable[Any]:
         """Really do it. A WRITE that cannot tell whether it happened raises WRITE_IN_DOUBT."""

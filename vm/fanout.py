@@ -1,6 +1,7 @@
 """The scheduler's two ways to fork: `parallel over` and `parallel`."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sized
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
+from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -59,13 +60,13 @@ async def parallel_over(
 
 async def parallel(fiber: Fiber, *bodies: Body) -> list[Any]:
     """Every branch runs to its end, even if another fails."""
-    machine = fiber.run.machine
-    starts = [machine.start(fiber.branch(), b.function, b.captures, b.depth) for b in bodies]
+    machine, group = fiber.run.machine, fiber.branch()
+    starts = [machine.start(group.branch(), b.function, b.captures, b.depth) for b in bodies]
     tasks = [asyncio.create_task(start) for start in starts]
     await _join(tasks)
     errors = [error for task in tasks if isinstance(error := task.exception(), LumaError)]
     if errors:
-        raise _foremost(errors)
+        raise _cut_short(group, _foremost(errors))
     return [task.result() for task in tasks]
 
 
@@ -74,6 +75,12 @@ def _foremost(errors: list[LumaError]) -> LumaError:
     chosen = min(errors, key=lambda error: error.catchable)
     chosen.origins = list({origin for error in errors for origin in error.origins})
     return chosen
+
+
+def _cut_short(group: Fiber, error: LumaError) -> LumaError:
+    if journal := group.run.journal:
+        journal.cut_short(group.path[:-1], group.ordinal, error)
+    return error
 
 
 async def _join(tasks: "list[asyncio.Task[Any]]") -> None:
@@ -107,7 +114,9 @@ class _FanOut:
         )
         self.group, self.limit, self.machine = fiber.branch(), limit, run.machine
         self.group.fanned_out = True
-        self.elements = enumerate(elements)
+        self.elements: Iterator[tuple[int, Any]] = enumerate(elements)
+        self.replaying = False
+        """Whether it is at elements that an earlier run started, which a failure does not stop."""
         self.body = (
             run.executor.bound(body, fiber) if outermost and run.executor else body.bound(fiber)
         )
@@ -126,24 +135,32 @@ class _FanOut:
             run.progress = self.progress
 
     async def run(self) -> Any:
-        self.workers.append(asyncio.create_task(self.work()))
-        await _join(self.workers)
-        for worker in self.workers:
-            worker.result()
+        journal, elements = self.machine.run.journal, self.elements
+        if journal and (started := journal.started_before(self.group.path[:-1])):
+            self.elements, self.replaying = islice(elements, started), True
+            await self.share_out()
+            self.elements, self.replaying = elements, False
+        await self.share_out()
         if self.failures:
             self.failures.sort(key=lambda pair: pair[0])
             error = _foremost([error for _, error in self.failures])
             index = next(index for index, failure in self.failures if failure is error)
             if error is not self.machine.run.stopped:
                 error.notes.append(f"note: in element {index} of the fan-out at {self.group.place}")
-            raise error
+            raise _cut_short(self.group, error)
         return self.results
 
+    async def share_out(self) -> None:
+        self.workers = [asyncio.create_task(self.work())]
+        await _join(self.workers)
+        for worker in self.workers:
+            worker.result()
+
     async def work(self) -> None:
-        fiber, index, recruits = self.group, 0, 2
-        try:
-            while not self.failures:
-                index = self.group.ordinal
+        recruits = 2
+        while not self.failures or (self.replaying and all(e.catchable for _, e in self.failures)):
+            fiber, index = self.group, self.group.ordinal
+            try:
                 if (taken := next(self.elements, None)) is None:
                     return
                 while recruits and len(self.workers) < self.limit:
@@ -163,9 +180,9 @@ class _FanOut:
                     while len(self.early) > self.window and not self.failures:
                         self.caught_up.clear()
                         await self.caught_up.wait()
-        except Exception as error:
-            self.failures.append((index, self.machine.ending(fiber, error)))
-            self.caught_up.set()
+            except Exception as error:
+                self.failures.append((index, self.machine.ending(fiber, error)))
+                self.caught_up.set()
 
     async def handle(self, fiber: Fiber, index: int, element: Any, error: Exception) -> Any:
         located = self.machine.locate(error, fiber.place)

@@ -24,7 +24,7 @@ class Layer:
 class Fiber:
     """`path` and `ordinal` give each effect a position that does not depend on scheduling."""
 
-    __slots__ = ("agent", "fanned_out", "held", "ordinal", "parent_id", "path", "place", "run")
+    __slots__ = ("agent", "fanned_out", "ordinal", "parent_id", "path", "place", "run")
 
     def __init__(self, run: "Run", place: Place, path: str = "") -> None:
         self.run, self.place, self.path = run, place, path
@@ -34,8 +34,6 @@ class Fiber:
         self.parent_id: str | None = None
         self.fanned_out = False
         """Whether it runs inside a `parallel over`."""
-        self.held: list[Any] | None = None
-        """For the journal: the unsaved turns of the `ask` that it is part of."""
 
     def at(self, place: Place) -> "Fiber":
         self.place = place
@@ -51,7 +49,6 @@ class Fiber:
         self.ordinal += 1
         child = Fiber(self.run, self.place, f"{self.path}{self.ordinal}.")
         child.agent, child.parent_id, child.fanned_out = self.agent, self.parent_id, self.fanned_out
-        child.held = self.held
         return child
 
     def perform(self, effect: Effect) -> Awaitable[Any]:

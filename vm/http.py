@@ -1,7 +1,6 @@
 """The `http` module's requests, on the transport, limiter and retries that providers use."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode
 
@@ -9,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from luma.core.codes import Code
-from luma.core.effects import Access, Action
+from luma.core.effects import Access, Effect
 from luma.core.errors import LumaError
 from luma.core.json_text import InvalidJson, parse
 from luma.core.settings import Count, Seconds
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
     from luma.vm.execution import Run
 
 _RETRIES = 4
+_QUOTED = 300
+"""The most characters of a failure's body that its error shows."""
 _RESULT = parse_signature(f"() -> {RESPONSE}").result
 _UNREADABLE = "unreadable"
 """Marks a response whose body is broken. The error comes after the effect, which did happen."""
@@ -49,28 +50,29 @@ class Http:
 
     async def request(self, fiber: Fiber, method: str, url: str, given: dict[str, Any]) -> Any:
         request = _Request(self._run, method, url, given)
-        with fiber.span("http", request.label) as span:
+        with fiber.span("http", request.name) as span:
             span.note(method=method)
-            perform = partial(request.cached if request.options.cache else request.send, span)
-            response = await fiber.perform(
-                Action("http", request.label, request.access, request.shown, perform, _RESULT)
-            )
+            request.span = span
+            response = await fiber.perform(request)
             span.note(status=response["status"])
             if _UNREADABLE in response:
-                raise LumaError(Code.HTTP_ERROR, f"{request.label}: {response[_UNREADABLE]}")
+                raise LumaError(Code.HTTP_ERROR, f"{request.name}: {response[_UNREADABLE]}")
             return response
 
 
-class _Request:
+class _Request(Effect):
+    kind, result_type = "http", _RESULT
+    span: Span
+
     def __init__(self, run: "Run", method: str, url: str, given: dict[str, Any]) -> None:
         self._run, self._method, self._url = run, method, url
         scheme, slashes, rest = run.redact(url).partition("?")[0].rpartition("://")
         host, slash, path = rest.partition("/")
         self._where = scheme + slashes + host.rpartition("@")[2]
-        self.label = f"{method} {self._where}{slash}{path}"
+        self.name = f"{method} {self._where}{slash}{path}"
         self.options = options = self._read(given)
         self._sent = [method, url, options.query, options.headers, options.json, options.body]
-        self.shown = run.redact(self._sent)
+        self.request = run.redact(self._sent)
         """What tells it from another request, whatever its secrets are today."""
         writes = Access.IDEMPOTENT if options.idempotent else Access.WRITE
         self.access = Access.READ if method in ("GET", "HEAD") else writes
@@ -87,23 +89,34 @@ class _Request:
         return options
 
     def _misuse(self, cause: str) -> LumaError:
-        return LumaError(Code.RUNTIME_ERROR, f"{self.label}: {cause}")
+        return LumaError(Code.RUNTIME_ERROR, f"{self.name}: {cause}")
 
-    async def cached(self, span: Span) -> Any:
+    def perform(self) -> Awaitable[Any]:
+        return self._cached() if self.options.cache else self._send()
+
+    def mocked(self, value: Any) -> Any:
+        return self._run.validator(_RESULT).accept(value, f"the response to {self.name}")
+
+    def detail(self) -> str:
+        sent = self.options.json or self.options.body
+        discreet = sent is None or self._run.program.has_sensitive_fields
+        return "" if discreet else preview(self._run.redact(sent), 160)
+
+    async def _cached(self) -> Any:
         from luma.vm.tools.results import Cache, digest
 
         cache, key = Cache.of(self._run), digest("http", self._sent)
         lifetime = None if self.options.cache is True else self.options.cache
         async with cache.turn(key):
             response = cache.get(key, lifetime)
-            span.note(cache_hit=response is not ...)
+            self.span.note(cache_hit=response is not ...)
             if response is ...:
-                response = await self.send(span)
+                response = await self._send()
                 if response["status"] < 300 and _UNREADABLE not in response:
                     cache.put(key, response, lifetime)
         return response
 
-    async def send(self, span: Span) -> Any:
+    async def _send(self) -> Any:
         run, options, once = self._run, self.options, self.access is Access.WRITE
         transport = run.runtime.shared("transport", Transport)
         seconds = options.timeout or run.limits.request_seconds
@@ -113,12 +126,13 @@ class _Request:
         async def attempt() -> Response:
             nonlocal attempts
             attempts += 1
-            span.note(attempts=attempts)
+            self.span.note(attempts=attempts)
             response = await transport.exchange(route, body, seconds, ceiling, once=once)
             if not 200 <= (status := response.status) < 300 and status not in options.accept:
-                span.note(status=status)
+                self.span.note(status=status)
                 text = run.redact(response.body.decode(errors="replace")).strip()
-                message = f"the status is {status}" + (f": {preview(text, 300)}" if text else "")
+                text = " ".join(text[:_QUOTED].split()) + "…" * (len(text) > _QUOTED)
+                message = f"the status is {status}" + (f": {text}" if text else "")
                 fault = passing_fault(status, response.headers, message)
                 raise fault or Fault(Kind.PERMANENT, message, status=status)
             return response
@@ -166,13 +180,15 @@ class _Request:
     def _error(self, fault: Fault, origin: str) -> LumaError:
         cause = self._run.redact(fault.message.replace(origin, self._where))
         tries = f" (after {fault.attempts} attempts)" if fault.attempts > 1 else ""
-        message = f"{self.label}: {cause}{tries}"
+        message = f"{self.name}: {cause}{tries}"
         unanswered = fault.kind in (Kind.NETWORK, Kind.TIMEOUT, Kind.OVERSIZE) and not fault.status
         if self.access is Access.WRITE and unanswered and fault.sent:
             help = "ask the service whether it arrived; if it is safe to repeat, say `idempotent`"
             return LumaError(Code.WRITE_IN_DOUBT, message, help=help)
         if fault.kind is Kind.OVERSIZE:
             return LumaError(Code.LIMIT_EXCEEDED, message, help="raise the `max_bytes` option")
+        if fault.status in (401, 403):
+            return LumaError(Code.HTTP_ERROR, message, help="check the credential that it sends")
         if fault.status:
             help = f"to handle this status in the program, pass `accept: [{fault.status}]`"
             return LumaError(Code.HTTP_ERROR, message, help=help)

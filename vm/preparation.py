@@ -99,7 +99,8 @@ def _check_environment(run: "Run") -> None:
 def _attach_layers(run: "Run", inputs: dict[str, Any]) -> None:
     options, program = run.options, run.program
     wanted = options.run_key is not None and not options.no_journal and not run.offline
-    if wanted and ((replayable := _may_write_once(program)) or Op.ASK in program.ops):
+    replayable = wanted and _may_write_once(program)
+    if replayable or (wanted and (Op.ASK in program.ops or _has_journal(run, inputs))):
         from luma.vm.journal.layer import Journal
 
         run.layer = run.journal = Journal(run, inputs, replayable)
@@ -117,6 +118,15 @@ def _attach_layers(run: "Run", inputs: dict[str, Any]) -> None:
         from luma.vm.mocks import Mocks
 
         run.layer = run.mocks = Mocks(run)
+
+
+def _has_journal(run: "Run", inputs: dict[str, Any]) -> bool:
+    """An edit may have left the program with no need of the one that its last run made."""
+    if not (run.machine.linkage.suspending and any(run.state_dir.glob("journal-*"))):
+        return False
+    from luma.vm.journal.layer import journal_path
+
+    return journal_path(run, inputs).exists()
 
 
 def _may_write_once(program: Program) -> bool:

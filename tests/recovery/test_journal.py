@@ -10,57 +10,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.gateway import calls, failure
+from tests.support.gateway import calls
 from tests.support.project import REPOSITORY
-
-OUTAGE = failure(429, "no credit", "insufficient_quota")
-TOOLS = """
-tool send(text: string) -> int {}
-tool look(n: int) -> int { side_effects: "read" }
-"""
-
-
-class World:
-    """Tools whose calls are counted. `look` never gives the same number twice."""
-
-    def __init__(self, project, gateway):
-        self.project, self.sent, self.looked, self.broken = project, [], [], set()
-        numbers = itertools.count(1)
-        gateway.respond = lambda request: (
-            OUTAGE if request.prompt in self.broken else str(next(numbers))
-        )
-        project.env |= gateway.env
-        self.options = {"run_key": "k", "tools": {"send": self.send, "look": self.look}}
-
-    async def send(self, text):
-        self.sent.append(text)
-        return len(self.sent)
-
-    async def look(self, n):
-        self.looked.append(n)
-        if n in self.broken:
-            raise OSError("down")
-        return 100 + len(self.looked)
-
-    def run(self, source, **options):
-        return self.project.run(TOOLS + source, **self.options | options)
-
-    def fails(self, source, code, *mentions, **options):
-        return self.project.fails(TOOLS + source, code, *mentions, **self.options | options)
-
-    def stopped(self, source):
-        """Run until an outage at `ask "end"`, which is then over."""
-        self.broken.add("end")
-        self.fails(source, "PROVIDER_QUOTA")
-        self.broken.clear()
-
-
-@pytest.fixture
-def world(project, gateway):
-    return World(project, gateway)
-
-
-END = '\nask "end" -> string\n'
+from tests.support.world import END, OUTAGE
 
 
 def test_equal_questions_keep_their_own_answers_through_an_edit(world):
@@ -105,7 +57,8 @@ def test_resume_replays_reads_the_clock_and_caught_failures(world):
     world.broken.add(2)
     world.stopped(source)
     world.fails(source, "RESUME_REQUIRED", "tool send")
-    assert [world.run(source, resume=True).value] == world.sent and world.looked == [1, 2]
+    assert [world.run(source, resume=True).value] == world.sent
+    assert sorted(world.looked) == [1, 2]
 
 
 def test_fresh_forgets_and_resume_with_nothing_to_resume_just_runs(world):

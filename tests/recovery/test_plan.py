@@ -93,7 +93,9 @@ def test_what_depends_on_an_answer_is_marked(plan, then, expected):
 )
 def test_it_ends_where_it_needs_a_real_answer(plan, rest):
     report = plan('n = ask "Note" -> Note\n' + rest)
-    assert list(report["stopped_at"].values()) == [1] and not report["total"]["complete"]
+    assert [stop["times"] for stop in report["stopped_at"].values()] == [1] and not report["total"][
+        "complete"
+    ]
 
 
 def test_it_counts_the_answers_already_held(plan, project, gateway):
@@ -102,3 +104,79 @@ def test_it_counts_the_answers_already_held(plan, project, gateway):
     project.fails(plan.head + source, "PROVIDER_QUOTA", run_key="k")
     total = plan(source, run_key="k")["total"]
     assert (total["held"], total["calls"]) == (2, 1)
+
+
+def test_a_long_loop_is_counted_in_full_though_answers_decide_its_writes(plan):
+    report = plan("""
+        for i in range(6000) {
+          n = ask "On {i}" -> Note
+          if n.urgent == false { command add({body: n.text}) }
+        }""")
+    assert asks(report) == [(6000, [])] and not report["stopped_at"]
+
+
+def test_a_loop_that_reads_until_its_writes_leave_nothing_ends(plan):
+    report = plan("""
+        while true {
+          batch = query rows()
+          if len(batch) == 0 { break }
+          parallel over r in batch { command add({body: ask r.body -> string}) }
+        }""")
+    [stop] = report["stopped_at"].values()
+    assert report["total"]["calls"] == 3 and "a write has changed" in stop["reason"]
+
+
+def test_a_loop_follows_the_watermark_that_it_would_set(plan):
+    report = plan("""
+        query next(last: int) -> Row[] { datasource: Db, sql: "select * from t where id > :last limit 1" }
+        while true {
+          last = state.get("last", 0) as int
+          batch = query next({last})
+          if len(batch) == 0 { break }
+          print(ask batch[0].body -> string)
+          state.set("last", batch[0].id)
+        }""")
+    assert report["total"]["calls"] == 3 and report["total"]["complete"]
+
+
+def test_a_stand_in_keeps_bounds_and_formats(plan):
+    report = plan("""
+        schema Due { on: string @format("date"), score: float [0..0.5], code: string [2..2], tags: string[] [2..] }
+        fn keep(d: Due) -> int { date.year(d.on) + len(d.tags[1]) }
+        for r in query rows() { keep(ask r.body -> Due) }""")
+    assert asks(report) == [(3, [])] and not report["stopped_at"]
+
+
+def test_it_says_why_it_stopped(plan):
+    report = plan("""
+        query typo() -> Row[] { datasource: Db, sql: "select * from tt" }
+        command add({body: "x"}); query typo()""")
+    assert "no such table: tt" in next(iter(report["stopped_at"].values()))["reason"]
+
+
+@pytest.mark.parametrize(
+    ("loop", "code"),
+    [
+        ('query rows() { if r.id == 3 { fail "no company" }; ask r.body -> string }', "FAILED"),
+        ('io.readJsonl("rows.jsonl", Row) { ask r.body -> string }', "VALIDATION_FAILED"),
+    ],
+)
+def test_a_failure_that_no_answer_caused_is_the_plans_own(plan, project, loop, code):
+    project.write("rows.jsonl", '{"id": 1, "body": "a"}\n{"id": 2}\n')
+    source = "parallel over r in " + loop.replace(" {", " concurrency 1 {", 1)
+    project.fails(plan.head + source, code, plan=True)
+    handled = plan(source + ' catch e { command add({body: e.code}); "" }')
+    assert [site["calls"] for site in handled["skipped"]] == [1] and not handled["stopped_at"]
+
+
+def test_with_resume_it_counts_only_what_is_left(plan, project, gateway):
+    source = """
+        tool send(text: string) -> null {}
+        parallel over r in query rows() concurrency 1 { tool send({text: ask r.body -> string}) }"""
+    gateway.script("1", "2", failure(429, "no credit", "insufficient_quota"))
+    tools = {"send": lambda text: None}
+    project.fails(plan.head + source, "PROVIDER_QUOTA", run_key="k", tools=tools)
+    [journal] = project.root.glob(".luma/journal*.sqlite")
+    before, report = journal.read_bytes(), plan(source, run_key="k", resume=True)
+    assert (report["total"]["calls"], report["skipped"][0]["calls"]) == (1, 1)
+    assert journal.read_bytes() == before

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
+from luma.core.effects import Intent
 from luma.vm.data.faults import Fault
 from luma.vm.data.rows import Column, Shape, Sink
 from luma.vm.data.template import Template, Values
@@ -24,7 +25,7 @@ class Write:
         shape: Shape | None,
         result: Callable[["Write"], Any],
         idempotent: bool,
-        intent: Callable[[str, Any], Awaitable[None]] | None,
+        intent: Intent | None,
     ) -> None:
         self.template, self.values, self._shape = template, values, shape
         self.rows = values if isinstance(values, list) else [values]
@@ -118,8 +119,11 @@ class Connection:
         """Whether that transaction was committed; None if the database cannot tell."""
         return None
 
-    async def commit(self, timeout: float | None) -> None:
-        """Only a LOST fault leaves the outcome unknown. `timeout` bounds a wait for a lock."""
+    async def commit(self, timeout: float | None, confirm: Callable[[], None]) -> None:
+        """Only a LOST fault leaves the outcome unknown. `timeout` bounds a wait for a lock.
+
+        Call `confirm` at once after it: a kill between the two may leave the writes in doubt.
+        """
         raise NotImplementedError
 
     async def rollback(self) -> None:

@@ -271,8 +271,9 @@ class _Connection(Connection):
                 sink.add(await cursor.fetchall())
         steps.clear()
 
-    async def commit(self, timeout: float | None) -> None:
+    async def commit(self, timeout: float | None, confirm: Callable[[], None]) -> None:
         await self._db.commit()
+        confirm()
 
     async def rollback(self) -> None:
         if self._db._result is not None and self._db._result.unbuffered_active:

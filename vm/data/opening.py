@@ -37,7 +37,7 @@ def open_source(run: "Run", settings: DatasourceSettings, writes: bool) -> Sourc
     if dialect == "sqlite":
         from luma.vm.data.sqlite import Sqlite
 
-        driver = Sqlite(url, run.root)
+        driver = Sqlite(url, run.root, bool(run.journal and run.journal.replayable))
     else:
         from luma.vm.data.duckdb import DuckDb
 

@@ -274,9 +274,10 @@ class _Connection(Connection):
             await asyncio.sleep(0.05)
         return None
 
-    async def commit(self, timeout: float | None) -> None:
+    async def commit(self, timeout: float | None, confirm: Callable[[], None]) -> None:
         if self._db.is_closed() or self._db.is_in_transaction():
             await self._db.execute("commit")
+        confirm()
 
     async def rollback(self) -> None:
         if self._writing:

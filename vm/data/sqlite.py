@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
+from luma.vm.data.change_counter import ChangeCounter
 from luma.vm.data.connection import Connection, Driver
 from luma.vm.data.faults import Fault, Kind, bad_url, query_writes, timed_out
 from luma.vm.data.rows import Column, Sink
@@ -27,13 +28,16 @@ _QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/|"((?:[^"]
 class Sqlite(Driver):
     readers, writers = 4, 1
 
-    def __init__(self, url: str, root: Path) -> None:
+    def __init__(self, url: str, root: Path, settles: bool) -> None:
+        self.settles = settles
+        """Whether a journal may want to know what became of a transaction."""
         self.path, options = locate(url, root)
         foreign_keys = options.pop("foreign_keys", "off").lower()
         if options or foreign_keys not in ("on", "off"):
             raise bad_url("has an unknown option", "sqlite:///data.db?foreign_keys=on")
         self.setup = f"pragma foreign_keys = {foreign_keys}"
         self.memory = f"file:/{os.urandom(8).hex()}?vfs=memdb"
+        self.counter = ChangeCounter(self.path)
         self._keeper = None if self.path else sqlite3.connect(self.memory, uri=True)
 
     async def connect(self, writing: bool) -> Connection:
@@ -91,9 +95,23 @@ class _Connection(ThreadedConnection):
     def __init__(self, driver: Sqlite, writing: bool) -> None:
         super().__init__()
         self._driver, self._writing = driver, writing
+        self._token = ""
 
     def commits_itself(self, template: Template) -> bool:
         return template.statement.verb in ("vacuum", "pragma")
+
+    async def token(self) -> str:
+        return self._token
+
+    async def settle(self, token: str) -> bool | None:
+        await self._call(self._look_at_counter)
+        return False if self._driver.counter.stood_still(token) else None
+
+    def _look_at_counter(self) -> None:
+        self.db.execute("begin")
+        self._patiently("select count(*) from sqlite_master").fetchall()
+        self._driver.counter.look(self.db)
+        self._rollback()
 
     def _open(self) -> None:
         uri = self._driver.memory
@@ -141,6 +159,8 @@ class _Connection(ThreadedConnection):
     def _begin(self, template: Template) -> None:
         if not self.commits_itself(template):
             self._patiently("begin immediate", (), template.timeout)
+            if self._driver.settles:
+                self._token = self._driver.counter.look(self.db)
 
     def _execute(self, template: Template, values: Values, sink: Sink | None) -> int:
         cursor = self._run(template, values)

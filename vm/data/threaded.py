@@ -61,8 +61,12 @@ class ThreadedConnection(Connection):
     async def apply(self, batch: Batch) -> None:
         await self._call(self._apply, batch)
 
-    async def commit(self, timeout: float | None) -> None:
-        await self._call(self._commit, timeout)
+    async def commit(self, timeout: float | None, confirm: Callable[[], None]) -> None:
+        def commit() -> None:
+            self._commit(timeout)
+            confirm()
+
+        await self._call(commit)
 
     async def rollback(self) -> None:
         await self._call(self._rollback)

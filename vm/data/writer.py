@@ -30,6 +30,11 @@ class _Transaction:
         self.results: dict[Write, Any] = {}
         self.applied = False
         self.token: str | None = None
+        self.confirmations: list[Callable[[], None]] = []
+
+    def confirm(self) -> None:
+        for confirm in self.confirmations:
+            confirm()
 
     @property
     def waiting(self) -> list[Write]:
@@ -98,7 +103,7 @@ class Writer:
             token = await connection.token() if once else ""
             await _record_intents(transaction, token)
             transaction.token = token
-        await connection.commit(transaction.batch.template.timeout)
+        await connection.commit(transaction.batch.template.timeout, transaction.confirm)
 
     async def _recover(self, transaction: _Transaction, error: Exception) -> None:
         """Fail the writes that `error` is known to concern, and queue the rest again."""
@@ -177,6 +182,7 @@ async def _record_intents(transaction: _Transaction, token: str) -> None:
         write.fail(error)
     if errors:
         raise next(iter(errors.values()))
+    transaction.confirmations = [outcome for outcome in outcomes if callable(outcome)]
 
 
 def _deliver(transaction: _Transaction) -> None:

@@ -1,15 +1,17 @@
 """Writes that started and were never confirmed, and the other reasons why a rerun must stop."""
 
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from luma.core.codes import Code
 from luma.core.effects import Effect
 from luma.core.errors import LumaError
 from luma.core.json_text import InvalidJson, parse
+from luma.core.values import encode
 from luma.vm.fiber import Fiber
-from luma.vm.journal.steps import Step, Steps
-from luma.vm.opcodes import Op
+from luma.vm.journal.marks import Marks
+from luma.vm.journal.steps import State, Step, Steps
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
@@ -35,90 +37,99 @@ def diverged(now: str, before: str) -> LumaError:
 
 
 def advice(steps: list[Step]) -> str:
-    each = "" if len(steps) == 1 else ", for each ID"
-    name = steps[0].position if len(steps) == 1 else "ID"
+    name = steps[0].position
     return (
         f"look at what it writes to, then run again with --resume and --skip {name} if it "
-        f"happened, or --redo {name} if it did not{each}"
+        f"happened, or --redo {name} if it did not" + "; likewise for the others" * (len(steps) > 1)
     )
 
 
-class Decisions:
-    """What `--redo` and `--skip` say of each write in doubt. Its ID is its position."""
+def _in_doubt(steps: list[Step]) -> LumaError:
+    writes = "a write was" if len(steps) == 1 else f"{len(steps)} writes were"
+    return LumaError(
+        Code.WRITE_IN_DOUBT,
+        f"{writes} started and never confirmed",
+        notes=[f"  {step.position}  {step.label} {step.detail}".rstrip() for step in steps],
+        help=advice(steps),
+    )
 
-    def __init__(self, run: "Run", steps: Steps) -> None:
-        self._steps, self._redo = steps, set(run.options.redo)
-        self._skip = {
-            entry.partition("=")[0]: entry.partition("=")[2] for entry in run.options.skip
-        }
+
+class Doubts:
+    """The writes in doubt, by ID, which is their position. What settles one is saved at once."""
+
+    def __init__(self, steps: Steps, marks: Marks | None) -> None:
+        self._steps = steps
         self._open = {step.position: step for step in steps.in_doubt()}
-        if both := self._redo & self._skip.keys():
+        for step in [*self._open.values()]:
+            if marks and step.id in marks:
+                self._settle(step, "made")
+
+    def _settle(self, step: Step, state: State, given: bytes | None = None) -> None:
+        self._open.pop(step.position, None)
+        step.state, step.value = state, given or step.value
+        self._steps.save(step)
+
+    def decide(self, run: "Run") -> None:
+        """Take `--redo` and `--skip`. Neither can overrule what is known."""
+        redo, skip = set(run.options.redo), dict(map(_skipped, run.options.skip))
+        if both := redo & skip.keys():
             raise LumaError(Code.USAGE, f"{min(both)} is given to both --redo and --skip")
-        for name in sorted({*self._redo, *self._skip} - self._open.keys()):
-            if steps.at(name) is None:
+        latest = {}
+        for name in sorted({*redo, *skip}):
+            if not (found := [step for step in self._steps.at(name) if step.access == "write"]):
                 known = ", ".join(self._open) or "none"
                 message = f"no write in doubt has the ID {name}"
                 raise LumaError(Code.USAGE, message, help=f"the writes in doubt: {known}")
-
-    def _undecided(self) -> list[Step]:
-        decided = {*self._redo, *self._skip}
-        return [step for name, step in self._open.items() if name not in decided]
-
-    def _error(self) -> LumaError:
-        steps = self._undecided()
-        writes = "a write was" if len(steps) == 1 else f"{len(steps)} writes were"
-        return LumaError(
-            Code.WRITE_IN_DOUBT,
-            f"{writes} started and never confirmed",
-            notes=[f"  {step.position}  {step.label} {step.detail}".rstrip() for step in steps],
-            help=advice(steps),
-        )
+            latest[name] = found[-1]
+        for name, step in latest.items():
+            if step.state in ("intent", "skipped", "undone"):
+                self._settle(step, "skipped" if name in skip else "undone", skip.get(name))
+            elif step.state == "made":
+                self._settle(step, "made", skip.get(name))
 
     def require_for_unsettleable(self) -> None:
         """Stop before any effect if a write is in doubt that its database cannot be asked about."""
-        if any(not step.token for step in self._undecided()):
-            raise self._error()
+        if steps := [step for step in self._open.values() if not step.token]:
+            raise _in_doubt(steps)
 
-    async def happened(self, fiber: Fiber, effect: Effect, step: Step) -> bool:
-        """Settle `step`. If it happened, it is recorded as done."""
-        name = step.position
-        if name in self._redo or name in self._skip:
-            happened: bool | None = name in self._skip
-        else:
-            happened = await effect.settle(step.token or "")
-        if happened is None:
-            raise self._error()
-        if happened:
-            self._confirm(fiber, effect, step, self._skip.get(name, ""))
-        del self._open[name]
-        return happened
-
-    def _confirm(self, fiber: Fiber, effect: Effect, step: Step, given: str) -> None:
-        if step.value is not None and not given:
-            step.state = "done"
-            self._steps.save(step)
-            return
-        try:
-            self._steps.finish(step, effect.store(effect.mocked(parse(given or "null"))))
-        except (InvalidJson, LumaError) as error:
-            if given or _result_is_used(fiber):
-                reason = error.message if isinstance(error, LumaError) else str(error)
-                raise LumaError(
-                    Code.WRITE_IN_DOUBT,
-                    f"the program uses the result of {step.label}, which was never recorded",
-                    notes=[f"note: {reason}"] if given else [],
-                    help=f"give it as JSON: --skip '{step.position}=RESULT'",
-                ) from None
-            step.state = "skipped"
-            self._steps.save(step)
+    async def ask_database(self, effect: Effect, step: Step) -> None:
+        """Settle `step`, and with it the other writes of its transaction."""
+        happened = await effect.settle(step.token or "")
+        together = [other for other in self._open.values() if other.token == step.token]
+        if happened is None and together:
+            raise _in_doubt(together)
+        for other in together:
+            self._settle(other, "made" if happened else "undone")
 
 
-def _result_is_used(fiber: Fiber) -> bool:
-    """Whether the instruction that `fiber` is at does more with the result than drop it."""
-    program = fiber.run.program
-    return not any(
-        program.place(function, this) == fiber.place
-        and (this[0] == Op.ASK.code or following[0] == Op.POP.code)
-        for function in program.bytecode.functions
-        for this, following in pairwise(function.code)
-    )
+def _skipped(option: str) -> tuple[str, bytes | None]:
+    name, _, given = option.partition("=")
+    try:
+        return name, encode(parse(given)) if given else None
+    except InvalidJson as error:
+        help = f"""text needs its quotes: --skip '{name}="text"'"""
+        message = f"--skip {name}: its result is not JSON: {error}"
+        raise LumaError(Code.USAGE, message, help=help) from None
+
+
+def settled_result(fiber: Fiber, effect: Effect, step: Step) -> Any:
+    """What its intent or a person gave; else null if it fits, or anything if nothing looks."""
+    from luma.vm.journal.uses import result_is_used
+    from luma.vm.plan.stand_in import stand_in
+
+    run = fiber.run
+    try:
+        return effect.mocked(msgspec.json.decode(step.value or b"null"))
+    except LumaError as error:
+        if not error.catchable:
+            raise
+        if step.value is None and ":" in step.position:
+            return None  # A model is told no more than is known.
+        if step.value is None and not result_is_used(run.machine.linkage, fiber.place):
+            return stand_in(effect.result_type, run.schemas)
+        raise LumaError(
+            Code.WRITE_IN_DOUBT,
+            f"the program uses the result of {step.label}, which was never recorded",
+            notes=[f"note: {error.message}"] if step.value else [],
+            help=f"give it as JSON: --skip '{step.position}=RESULT'",
+        ) from None

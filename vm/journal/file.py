@@ -3,8 +3,8 @@
 import asyncio
 import os
 import sqlite3
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ _SCHEMA = """
 create table runs (number integer primary key, program blob, replayed integer);
 create table answers (request blob, position text, run integer, value blob);
 create table steps (
-    position text, request blob, once integer, label text, detail text, state text, token text,
+    position text, request blob, access text, label text, detail text, state text, token text,
     value blob
 );
 create table chunks (step integer, count integer, lines blob);
@@ -25,8 +25,19 @@ create table spending (budget text primary key, calls integer, tokens integer, c
 """Nothing has an index until a rerun needs one, so that appending stays cheap."""
 
 
+def _copy(path: Path) -> sqlite3.Connection:
+    with closing(open_store(path, FORMAT, _SCHEMA)) as original, storage_errors(path):
+        original.backup(copy := sqlite3.connect("", isolation_level=None))
+    return copy
+
+
+def marks_path(path: Path) -> Path:
+    return Path(f"{path}-marks")
+
+
 def remove(path: Path) -> None:
     with storage_errors(path):
+        marks_path(path).unlink(missing_ok=True)
         for suffix in ("", "-wal", "-shm"):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
 
@@ -34,9 +45,10 @@ def remove(path: Path) -> None:
 class JournalFile:
     """After one failure, such as a full disk, it refuses all else: what it holds stays whole."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, copied: bool = False) -> None:
+        """If `copied`, it works on a temporary copy and leaves the file as it is."""
         self.path = path
-        self._db = open_store(path, FORMAT, _SCHEMA)
+        self._db = _copy(path) if copied else open_store(path, FORMAT, _SCHEMA)
         self._loop = asyncio.get_running_loop()
         self._waiters: list[asyncio.Future[None]] = []
         self._open = self._durable = self._folder_synced = False
@@ -46,14 +58,16 @@ class JournalFile:
         self._fault = fault
         return storage_error(self.path, fault)
 
-    def read(self, sql: str, *values: Any) -> sqlite3.Cursor:
+    def read(self, sql: str, *values: Any) -> list[Any]:
+        return list(self.stream(sql, *values))
+
+    def stream(self, sql: str, *values: Any) -> Iterator[Any]:
         try:
-            return self._db.execute(sql, values)
+            yield from self._db.execute(sql, values)
         except sqlite3.Error as fault:
             raise self._refusal(fault) from None
 
-    def write(self, sql: str, values: Sequence[Any] = ()) -> int:
-        """Give the id of the row that `sql` inserts, if it inserts one."""
+    def write(self, sql: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
         try:
             if self._fault:
                 raise self._fault
@@ -61,7 +75,7 @@ class JournalFile:
                 self._db.execute("begin")
                 self._open = True
                 self._loop.call_soon(self.commit)
-            return self._db.execute(sql, values).lastrowid or 0
+            return self._db.execute(sql, values)
         except (sqlite3.Error, OSError) as fault:
             raise self._refusal(fault) from None
 
@@ -93,7 +107,7 @@ class JournalFile:
     def _sync(self) -> None:
         """What `synchronous = full` does, which SQLite cannot switch on inside a transaction."""
         first = [] if self._folder_synced else [self.path.parent]
-        for path in (f"{self.path}-wal", *first):
+        for path in (Path(f"{self.path}-wal"), *first):
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 os.fsync(descriptor)

@@ -1,6 +1,6 @@
 """The journal as a layer: what it stores of each effect, and what it gives back on a rerun."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -13,12 +13,18 @@ from luma.core.values import encode, encode_sorted
 from luma.vm.fiber import Fiber, Layer
 from luma.vm.journal import doubt
 from luma.vm.journal.answers import Answers
-from luma.vm.journal.file import JournalFile, remove
-from luma.vm.journal.steps import Step, Steps
-from luma.vm.usage import Spending, Spent
+from luma.vm.journal.awaited import Awaited
+from luma.vm.journal.file import JournalFile, marks_path, remove
+from luma.vm.journal.marks import Marks
+from luma.vm.journal.spending import CarriedSpending
+from luma.vm.journal.steps import Cut, Step, Steps
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
+
+_WRITES = (Access.WRITE, Access.IDEMPOTENT)
+_NOTHING_WRITTEN = (Code.DATA_UNAVAILABLE, Code.DATA_ERROR, Code.ENV_MISSING, Code.CONFIG_INVALID)
+"""Any other error that stops a run, such as a signal or a full disk, may come after the write."""
 
 
 def journal_path(run: "Run", inputs: dict[str, Any]) -> Path:
@@ -26,57 +32,53 @@ def journal_path(run: "Run", inputs: dict[str, Any]) -> Path:
     return run.state_dir / f"journal-{sha256(owner).hexdigest()[:24]}.sqlite"
 
 
-class _CarriedSpending(Spending):
-    def __init__(self, file: JournalFile) -> None:
-        self._file = file
-        self._carried = {row[0]: Spent(*row[1:]) for row in file.read("select * from spending")}
-
-    def carried(self, budget: str) -> Spent:
-        return self._carried.get(budget, Spent())
-
-    def note(self, budget: str, total: Spent) -> None:
-        row = budget, total.calls, total.tokens, total.cost
-        self._file.write("insert or replace into spending values (?, ?, ?, ?)", row)
-
-
 class Journal(Layer):
     """A `replayable` program can make writes that must not repeat, so all its effects are kept."""
 
     def __init__(self, run: "Run", inputs: dict[str, Any], replayable: bool) -> None:
         self.run, self.replayable, self.succeeded = run, replayable, False
-        path, options = journal_path(run, inputs), run.options
+        self.resumes = bool(run.options.resume or run.options.redo or run.options.skip)
+        self.replaying = self.wrote = False
+        self._strayed = False
+        """Whether an edit has changed a read, so that rows may have moved to other positions."""
+        self._halt: str | None = None
+        """The write at which this run diverged. It makes no new one after that."""
+        path = journal_path(run, inputs)
         run.lock(path.stem, "the journal of this program, with the same inputs")
-        if options.fresh:
+        if run.options.fresh:
             remove(path)
         self.file = JournalFile(path)
         self.steps = Steps(self.file)
         run.enter(self)
-        self.decisions = doubt.Decisions(run, self.steps)
+        earlier = self.file.read("select * from runs order by number")
         wrote = self.steps.first_write()
-        resume = bool(options.resume or options.redo or options.skip)
-        if wrote and not resume:
+        if wrote and not self.resumes:
             raise doubt.resume_required(wrote)
-        self.decisions.require_for_unsettleable()
-        self.wrote, self.replaying = bool(wrote), resume and self.steps.any()
+        self.replaying = self.resumes and self.steps.any()
         self.replayable |= self.replaying
-        self._begin()
-        run.spending = _CarriedSpending(self.file)
-
-    def _begin(self) -> None:
-        bytecode = self.run.program.bytecode
-        program = sha256(encode([bytecode.compiler, bytecode.sources])).digest()
-        earlier = self.file.read("select * from runs order by number").fetchall()
-        started = max((number for number, _, replayed in earlier if not replayed), default=0)
-        self.edited = any(row[1] != program for row in earlier if row[0] >= started)
-        number = self.file.write("insert into runs values (null, ?, ?)", (program, self.replaying))
+        self.marks = Marks(marks_path(path), bool(wrote)) if self.replayable else None
         if self.replaying:
             self.steps.index()
-            if self.edited:
-                self.steps.expect_writes()
-        elif earlier:
+        self.doubts = doubt.Doubts(self.steps, self.marks)
+        self.doubts.decide(run)
+        self.doubts.require_for_unsettleable()
+        self.wrote = bool(wrote and self.steps.first_write())
+        self._begin(earlier)
+
+    def _begin(self, earlier: list[Any]) -> None:
+        bytecode, file = self.run.program.bytecode, self.file
+        program = sha256(encode([bytecode.compiler, bytecode.sources])).digest()
+        started = max((number for number, _, replayed in earlier if not replayed), default=0)
+        edited = any(row[1] != program for row in earlier if row[0] >= started)
+        added = file.write("insert into runs values (null, ?, ?)", (program, self.replaying))
+        number = added.lastrowid or 0
+        if earlier and not self.replaying:
             self.steps.clear()
-        pinned_from = started if self.replaying and not self.edited else number
-        self.answers = Answers(self.file, number, pinned_from, self.replaying or not self.edited)
+        self.awaited = Awaited(file, self.replaying)
+        pinned_from = started if self.replaying and not edited else number
+        by_position = self.replaying or not edited
+        self.answers = Answers(file, number, pinned_from, by_position, self.awaited.beside)
+        self.run.spending = CarriedSpending(file)
 
     def __enter__(self) -> None:
         pass
@@ -85,13 +87,34 @@ class Journal(Layer):
         keep = not self.succeeded
         try:
             if keep and isinstance(error, LumaError) and error.origins and self.replayable:
-                self.steps.forget_failures(error.origins)
+                self._prepare_next_run(error)
             if keep:
                 tables = (f"exists (select 1 from {t})" for t in ("answers", "steps", "spending"))
-                keep = self.file.read("select " + " or ".join(tables)).fetchone()[0]
+                keep = self.file.read("select " + " or ".join(tables))[0][0]
+            self.wrote = bool(keep and self.steps.first_write())
         except LumaError:
             pass  # The run's own error matters more, and the file is as it was.
         self.file.close(keep)
+
+    def _prepare_next_run(self, error: LumaError) -> None:
+        """See to it that the next run does not just replay this one's way to `error`."""
+        retried = self.steps.forget_failures(error.origins)
+        if self.replaying and error.catchable and not retried:
+            afresh = "; the next reads afresh after the last write" * self.steps.forget_last_reads()
+            note = "note: --resume gave this run the reads and caught failures of the last"
+            error.notes.append(note + afresh)
+
+    # Forks. One that failed and was caught must replay with the elements that it had started.
+
+    def started_before(self, position: str) -> int:
+        cut = self.steps.cut_at(position) if self.replaying else None
+        return cut.started if cut else 0
+
+    def cut_short(self, position: str, started: int, error: LumaError) -> None:
+        if self.replayable and error.catchable:
+            self.steps.save_cut(position, Cut(started, error.origins))
+
+    # Effects.
 
     def perform(self, fiber: Fiber, effect: Effect) -> Awaitable[Any]:
         if self.replayable:
@@ -101,45 +124,53 @@ class Journal(Layer):
         return effect.perform()
 
     async def _answer(self, fiber: Fiber, effect: Effect, position: str, request: bytes) -> Any:
-        for stored in self.answers.take(request, position) if self.answers.held else ():
+        # A turn is known by its ask alone, so failed requests and repairs do not move it.
+        ask, within, _ = position.partition(":")
+        for before, stored in self.answers.take(request, ask + within) if self.answers.held else ():
             try:
                 result = effect.restore(stored)
             except LumaError as error:
                 if not error.catchable:
                     raise
             else:
-                self.run.usage.reused += effect.kind == "ask"
+                if not within:
+                    self.run.usage.reused += 1
+                    self.awaited.ended(before)
                 return result
         # Effects within this one take positions under it, so reusing it moves no later position.
-        outer = fiber.path, fiber.ordinal, fiber.held
+        outer = fiber.path, fiber.ordinal
         fiber.path, fiber.ordinal = position + ":", 0
-        if fiber.held is None and self.replayable:
-            fiber.held = []
         try:
             result = await effect.perform()
         finally:
-            fiber.path, fiber.ordinal, fiber.held = outer
+            fiber.path, fiber.ordinal = outer
         if effect.keeps(result):
-            self.answers.add((request, position, encode(effect.store(result))))
+            self.answers.add(request, ask + within, encode(effect.store(result)))
             await self.file.saved()
-        elif fiber.held is not None:
-            fiber.held.append((request, position, encode(effect.store(result))))
         return result
 
     async def _step(self, fiber: Fiber, effect: Effect, position: str) -> Any:
-        request, once = effect.digest(), effect.access is Access.WRITE
-        step = Step(0, position, request, once, f"{effect.kind} {effect.name} at {fiber.place}")
-        if self.replaying and (recorded := await self._recorded(fiber, effect, step)):
-            if recorded.state == "skipped":
-                return None
+        label = f"{effect.kind} {effect.name} at {fiber.place}"
+        step = Step(0, position, effect.digest(), effect.access.value, label)
+        try:
+            if not (self.replaying and (recorded := await self._recorded(effect, step))):
+                return await self._record(fiber, effect, step)
+            if recorded.state in ("made", "skipped"):
+                return doubt.settled_result(fiber, effect, recorded)
             return effect.restore(self.steps.outcome(recorded))
+        finally:
+            if self.wrote and effect.kind == "ask":
+                self.awaited.ended(position)
+
+    async def _record(self, fiber: Fiber, effect: Effect, step: Step) -> Any:
+        once = effect.access is Access.WRITE
         try:
             if effect.access is Access.ANSWER:
-                return await self._answer(fiber, effect, position, request)
+                return await self._answer(fiber, effect, step.position, step.request)
             if once and effect.defers_intent:
-                effect.intent = partial(self._intend, fiber, effect, step)
+                effect.intent = partial(self._intend, effect, step)
             elif once:
-                await self._intend(fiber, effect, step, None, None)
+                await self._intend(effect, step, None, None)
             result = await effect.perform()
         except LumaError as error:
             # An ask's turn that failed is asked again, as is whatever would hit every row alike.
@@ -147,43 +178,50 @@ class Journal(Layer):
                 told = [error.code, *self.run.redact([error.message, error.help, error.notes])]
                 self.steps.fail(step, told)
                 await self.file.saved()
-            elif step.id and error.code is not Code.WRITE_IN_DOUBT:
+            elif step.id and error.code in _NOTHING_WRITTEN:
                 self.steps.drop(step)
-            elif error.code is Code.WRITE_IN_DOUBT and step.id:
+            elif step.id and error.code is Code.WRITE_IN_DOUBT:
                 error.help = doubt.advice([step])
             raise
-        if once or effect.keeps(result):
-            self.steps.finish(step, effect.store(result))
-            await self.file.saved()
+        if step.id and self.marks:
+            self.marks.add(step.id)
+        self.steps.finish(step, effect.store(result))
+        await self.file.saved()
         return result
 
     async def _intend(
-        self, fiber: Fiber, effect: Effect, step: Step, token: str | None, result: Any
-    ) -> None:
-        # The turns that led the model to this write must replay, even those that were invalid.
-        while fiber.held:
-            self.answers.add(fiber.held.pop(0))
+        self, effect: Effect, step: Step, token: str | None, result: Any
+    ) -> Callable[[], None]:
+        assert self.marks
         step.token, step.detail = token, self.run.redact(effect.detail())
-        step.value = encode(effect.store(result)) if effect.defers_intent else None
+        step.value = encode(result) if effect.defers_intent else None
         self.steps.save(step)
         await self.file.saved(durable=True)
+        return partial(self.marks.add, step.id)
 
-    async def _recorded(self, fiber: Fiber, effect: Effect, step: Step) -> Step | None:
+    async def _recorded(self, effect: Effect, step: Step) -> Step | None:
         """The record that stands in for this effect; None if it has to be performed."""
-        found = self.steps.at(step.position)
-        if found and found.request != step.request:
-            made = found.once and found.state != "failed"
-            if made or (self.wrote and effect.access in (Access.WRITE, Access.IDEMPOTENT)):
-                raise doubt.diverged(step.label, found.label)
-            self.steps.drop(found)
-            found = None
-        if found is None:
-            if self.edited and step.once and (label := self.steps.passed_over(step.position)):
-                raise doubt.diverged(step.label, label)
+        found = [s for s in self.steps.at(step.position) if s.state not in ("cut", "undone")]
+        same = next((other for other in found if other.request == step.request), None)
+        if effect.access is Access.WRITE:
+            self.awaited.met(step.position)
+        if same is None:
+            self._require_new(effect, step, found)
             return None
-        if self.edited and found.once:
-            self.steps.met(found)
-        if found.state == "intent" and not await self.decisions.happened(fiber, effect, found):
-            self.steps.drop(found)
-            return None
-        return found
+        if same.state != "intent":
+            return same
+        await self.doubts.ask_database(effect, same)
+        return await self._recorded(effect, step)
+
+    def _require_new(self, effect: Effect, step: Step, found: list[Step]) -> None:
+        """Refuse what could repeat or undo a recorded write. No record is lost to an edit."""
+        before = next((other.label for other in found if other.made), None)
+        if self.wrote and effect.access in _WRITES:
+            before = found[0].label if found else self._halt
+            before = before or self.awaited.passed_over(step.position)
+            if self._strayed and not before:
+                before = self.awaited.like(step.request)
+        if before:
+            self._halt = before
+            raise doubt.diverged(step.label, before)
+        self._strayed |= bool(found)

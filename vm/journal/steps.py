@@ -1,6 +1,5 @@
 """What each read and write gave, by position, for `--resume`."""
 
-from itertools import islice
 from typing import Any, Literal
 
 import msgspec
@@ -12,24 +11,39 @@ from luma.core.spool import Spool
 from luma.core.values import encode
 from luma.vm.journal.file import JournalFile
 
-State = Literal["intent", "done", "spooled", "skipped", "failed"]
-_COLUMNS = "rowid, position, request, once, label, detail, state, token, value"
-_MADE = "once and state != 'failed'"
-_CHUNK_LINES = 500
+State = Literal["intent", "done", "spooled", "failed", "made", "skipped", "undone", "cut"]
+"""A write in doubt turns out `made`, or is `skipped` on a person's word, or is `undone`. A fork
+that failed is `cut`."""
+_EFFECTIVE = "state not in ('failed', 'undone')"
+MADE = f"access = 'write' and {_EFFECTIVE}"
+"""Selects the writes that must not repeat and that were made, or may have been."""
+_COLUMNS = "rowid, position, request, access, label, detail, state, token, value"
+_CHUNK_BYTES = 1 << 16
 
 
 class Step(Struct):
-    """`once` marks a write that must not repeat. An intent's `value` is its result to come."""
+    """Until a write is `done`, its `value` is the result that is expected, if one is."""
 
     id: int
     position: str
     request: bytes
-    once: bool
+    access: str
     label: str
     detail: str = ""
     state: State = "intent"
     token: str | None = None
     value: bytes | None = None
+
+    @property
+    def made(self) -> bool:
+        return self.access == "write" and self.state not in ("failed", "undone")
+
+
+class Cut(Struct, array_like=True):
+    """How many elements a failed fork had started, and the positions at which they failed."""
+
+    started: int
+    origins: list[str]
 
 
 class Steps:
@@ -41,20 +55,26 @@ class Steps:
         return [Step(*row) for row in rows]
 
     def any(self) -> bool:
-        return bool(self._select("true limit 1"))
+        return bool(self._file.read("select 1 from steps limit 1"))
 
     def first_write(self) -> Step | None:
-        """A write that must not repeat and that was made, or may have been."""
-        return next(iter(self._select(f"{_MADE} limit 1")), None)
+        return next(iter(self._select(f"{MADE} limit 1")), None)
 
     def in_doubt(self) -> list[Step]:
         return self._select("state = 'intent'")
 
     def index(self) -> None:
         self._file.write("create index if not exists steps_at on steps (position)")
+        self._file.write("create index if not exists chunks_of on chunks (step)")
 
-    def at(self, position: str) -> Step | None:
-        return next(iter(self._select("position = ?", position)), None)
+    def at(self, position: str) -> list[Step]:
+        """There are several if edits have put different reads there."""
+        return self._select("position = ? order by rowid", position)
+
+    def ended(self, position: str, request: bytes) -> Step | None:
+        """The record of this effect, if it has its outcome."""
+        found = (step for step in self.at(position) if step.request == request)
+        return next((step for step in found if step.state in ("done", "spooled", "failed")), None)
 
     def clear(self) -> None:
         self._file.write("delete from steps")
@@ -63,11 +83,11 @@ class Steps:
     def save(self, step: Step) -> None:
         fields = msgspec.structs.astuple(step)[1:]
         sql = f"insert or replace into steps ({_COLUMNS}) values (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        step.id = self._file.write(sql, (step.id or None, *fields))
+        step.id = self._file.write(sql, (step.id or None, *fields)).lastrowid or 0
 
     def drop(self, step: Step) -> None:
+        """Only for one that has no rows spooled."""
         self._file.write("delete from steps where rowid = ?", (step.id,))
-        self._file.write("delete from chunks where step = ?", (step.id,))
         step.id = 0
 
     def finish(self, step: Step, stored: Any) -> None:
@@ -75,11 +95,14 @@ class Steps:
             step.state, step.value = "done", encode(stored)
             self.save(step)
             return
-        step.state, lines = "spooled", stored.lines()
+        step.state, chunk, count = "spooled", bytearray(), 0
         self.save(step)
-        while chunk := list(islice(lines, _CHUNK_LINES)):
-            row = step.id, len(chunk), b"\n".join(chunk) + b"\n"
-            self._file.write("insert into chunks values (?, ?, ?)", row)
+        for number, line in enumerate(stored.lines(), 1):
+            chunk += line + b"\n"
+            if len(chunk) > _CHUNK_BYTES or number == len(stored):
+                row = step.id, number - count, chunk
+                self._file.write("insert into chunks values (?, ?, ?)", row)
+                chunk, count = bytearray(), number
 
     def fail(self, step: Step, told: list[Any]) -> None:
         """`told` is the error's code, message, help and notes."""
@@ -91,39 +114,40 @@ class Steps:
         if step.state == "spooled":
             spool = Spool()
             sql = "select lines, count from chunks where step = ? order by rowid"
-            for lines, count in self._file.read(sql, step.id):
+            for lines, count in self._file.stream(sql, step.id):
                 spool.append_lines(lines, count)
             return spool
         stored = msgspec.json.decode(step.value or b"null")
         if step.state == "failed":
             code, message, help, notes = stored
-            raise LumaError(Code(code), message, help=help, notes=notes)
+            raise LumaError(Code[code], message, help=help, notes=notes)
         return stored
 
-    def forget_failures(self, positions: list[str]) -> None:
-        """The failures that ended a run are tried again; only those that it survived replay."""
-        listed = "position in (select j.value from json_each(?) j)"
-        sql = f"delete from steps where state = 'failed' and {listed}"
-        self._file.write(sql, (encode(positions).decode(),))
+    def cut_at(self, position: str) -> Cut | None:
+        found = self._select("position = ? and state = 'cut' order by rowid desc", position)
+        return msgspec.json.decode(found[0].value or b"", type=Cut) if found else None
 
-    # An edit can move a program's effects to other positions, where no record would stop them.
+    def save_cut(self, position: str, cut: Cut) -> None:
+        self.save(Step(0, position, b"", "read", "", state="cut", value=encode(cut)))
 
-    def expect_writes(self) -> None:
-        self._file.write("create temp table expected (position text primary key, label text)")
-        self._file.write(f"insert into expected select position, label from steps where {_MADE}")
+    def forget_failures(self, positions: list[str]) -> bool:
+        """The failures that ended a run are tried again. Gives whether there were any."""
+        listed, forgotten = "position in (select j.value from json_each(?) j)", False
+        while positions:
+            found = self._select(
+                f"state in ('failed', 'cut') and {listed}", encode(positions).decode()
+            )
+            positions = []
+            for step in found:
+                forgotten |= step.state == "failed"
+                if step.state == "cut":
+                    positions += msgspec.json.decode(step.value or b"", type=Cut).origins
+                self.drop(step)
+        return forgotten
 
-    def met(self, step: Step) -> None:
-        self._file.write("delete from expected where position = ?", (step.position,))
-
-    def passed_over(self, position: str) -> str | None:
-        """A recorded write that a faithful replay would have met before a new one at `position`.
-
-        Only writes of other branches of the same fan-out can still be waiting.
-        """
-        outer = position.partition(":")[0]
-        own, group = outer[: outer.rfind(".") + 1], outer.partition(".")[0] + "."
-        for low, high in ((own, own + "~"), ("", group), (group + "~", "~")):
-            sql = "select label from expected where position >= ? and position < ? limit 1"
-            if found := self._file.read(sql, low, high).fetchone():
-                return str(found[0])
-        return None
+    def forget_last_reads(self) -> bool:
+        """Those that no write has followed, and so none depends on."""
+        sql = f"select rowid from steps where access in ('write', 'idempotent') and {_EFFECTIVE}"
+        last = next(iter(self._file.read(sql + " order by 1 desc limit 1")), (0,))
+        self._file.write("delete from chunks where step > ?", last)
+        return self._file.write("delete from steps where rowid > ?", last).rowcount > 0

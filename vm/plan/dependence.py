@@ -14,8 +14,9 @@ from luma.vm.layout import pops
 from luma.vm.linkage import Linkage
 from luma.vm.opcodes import OPENERS, Op, Operand
 
-_RESULT, _ENTERED = -1, -2
-"""Stand beside a function's locals, for its result and for whether it is called at all."""
+_RESULT, _ENTERED, _ENDLESS = -1, -2, -3
+"""Stand beside a function's locals: its result, whether it is called at all, and whether from a
+`while` loop that only an unknown value ends."""
 
 
 class _Value(Struct, frozen=True):
@@ -25,10 +26,10 @@ class _Value(Struct, frozen=True):
 
 
 class Dependence:
-    """`skipped` has the places of the effects, other than asks, that the plan gave stand-ins."""
+    """`skipped` has the places of the effects, other than asks, whose results are unknown."""
 
-    def __init__(self, linkage: Linkage, skipped: Iterable[Place]) -> None:
-        self._linkage, self._skipped = linkage, set(skipped)
+    def __init__(self, linkage: Linkage, skipped: Iterable[Place], asks: bool = True) -> None:
+        self._linkage, self._skipped, self._asks = linkage, set(skipped), asks
         self._unknown: set[tuple[int, int]] = set()
         self._exits: set[tuple[int, int]] = set()
         """Loops that an unknown value can end or cut short."""
@@ -36,6 +37,8 @@ class Dependence:
         """Instructions whose operands are unknown."""
         self.counts: set[Place] = set()
         """Instructions that run an unknown number of times."""
+        self.endless: set[Place] = set()
+        """Those of them in a `while` loop that may wait for what no stand-in will ever be."""
         size = -1
         while size != (size := len(self._unknown) + len(self._exits)):
             for index in range(len(linkage.bytecode.functions)):
@@ -94,6 +97,12 @@ class Dependence:
             else:
                 place = linkage.program.place(function, function.code[pc])
                 value = self._apply(op, operand, inputs, guarded or doubtful, place)
+                if (index, _ENDLESS) in self._unknown or any(
+                    block[1] and layout.ops[block[0]] is Op.LOOP for block in blocks
+                ):
+                    if op.awaits or op is Op.CALL_LIBRARY:
+                        self.endless.add(place)
+                    self._mark(operand, _ENDLESS, op in (Op.CALL, Op.INVOKE))
                 stack += [value] * len(op.outputs)
 
     def _apply(
@@ -117,5 +126,5 @@ class Dependence:
                 self.arguments.add(place)
             if doubtful:
                 self.counts.add(place)
-            return _Value(unknown or op is Op.ASK or place in self._skipped)
+            return _Value(unknown or (op is Op.ASK and self._asks) or place in self._skipped)
         return _Value(unknown)

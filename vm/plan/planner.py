@@ -1,9 +1,6 @@
 """The layer of `--plan`. Reads are real; asks, writes and paid tools are counted and skipped."""
 
-import sqlite3
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sized
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -13,21 +10,35 @@ from luma.core.codes import Code
 from luma.core.diagnostics import Place
 from luma.core.effects import Access, Effect
 from luma.core.errors import LumaError
+from luma.core.values import MAX_INT
 from luma.vm.fanout import Body
 from luma.vm.fiber import Fiber, Layer
+from luma.vm.journal.answers import Answers
+from luma.vm.journal.file import JournalFile
 from luma.vm.journal.layer import journal_path
+from luma.vm.journal.steps import Steps
+from luma.vm.journal.uses import result_is_used
 from luma.vm.opcodes import Op
 from luma.vm.operations import SKIPPED
 from luma.vm.plan.dependence import Dependence
+from luma.vm.plan.loops import Loops
+from luma.vm.plan.reach import Reach
 from luma.vm.plan.stand_in import stand_in
-from luma.vm.store import storage_errors
 
 if TYPE_CHECKING:
     from luma.vm.execution import Run
 
 _PROMPTS_SHOWN = 3
-_MOST_GUESSED_TURNS = 10_000
-"""Ends a loop that waits for an answer which no stand-in will ever be."""
+_OUTSIDE = ("query", "file", "http", "tool")
+_LOST = (Code.FAILED, Code.RUNTIME_ERROR, Code.DATA_ERROR)
+"""With those that `catch` takes, the errors that a stand-in or a skipped write can cause."""
+
+
+class _Lost(LumaError):
+    """The plan can go no further on this path."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Code.FAILED, reason, fatal=True)
 
 
 class Site(Struct):
@@ -38,6 +49,8 @@ class Site(Struct):
     source: str
     calls: int = 0
     rows: int | None = None
+    path: str | None = None
+    """Of the first file."""
     unknown: list[str] = []
 
 
@@ -52,68 +65,117 @@ class AskSite(Site):
     prompts: list[list[dict[str, str]]] = []
 
 
+class Stop(Struct):
+    """A place past which the plan could not go, with the first reason why."""
+
+    reason: str
+    times: int = 0
+
+
 class Planner(Layer):
     def __init__(self, run: "Run", inputs: dict[str, Any]) -> None:
         self._run = run
         self._reads: dict[Place, Site] = {}
         self._skipped: dict[Place, Site] = {}
         self._asks: dict[tuple[Place, str], AskSite] = {}
+        self._first: dict[tuple[Place, str], list[tuple[list[int], Any]]] = {}
+        """Each ask's earliest prompts, by position."""
         self._dependence = Dependence(run.machine.linkage, ())
-        self._guessed = False
-        self._stops: dict[str, int] = defaultdict(int)
-        self._held: defaultdict[bytes, list[bytes]] = defaultdict(list)
+        self._loops = Loops(run.machine.linkage)
+        self._guessed, self._written = Reach(), Reach()
+        """What follows a stand-in or a read that a skipped write could change; and such a write."""
+        self._used: set[Place] = set()
+        """The skipped effects whose results the program looks at."""
+        self._stops: dict[str, Stop] = {}
+        self._state: dict[str, Any] = {}
+        """What the skipped calls of `state` would have left. A deleted key holds `...`."""
+        self._unknown_state: set[str] = set()
+        self._answers: Answers | None = None
+        self._steps: Steps | None = None
         if (path := journal_path(run, inputs)).exists():
-            with storage_errors(path), closing(sqlite3.connect(path)) as db:
-                for request, value in db.execute("select request, value from answers"):
-                    self._held[request].append(value)
+            file = JournalFile(path, copied=True)
+            run.cleanup.callback(file.close, keep=True)
+            self._answers = Answers(file, MAX_INT, MAX_INT, run.options.resume, lambda _: False)
+            if run.options.resume:
+                self._steps = Steps(file)
+                self._steps.index()
 
     async def perform(self, fiber: Fiber, effect: Effect) -> Any:
-        place = fiber.place
-        if (
-            self._guessed
-            and place in self._dependence.counts
-            and fiber.ordinal > _MOST_GUESSED_TURNS
-        ):
-            raise LumaError(Code.FAILED, "this repeats until an answer ends it", fatal=True)
+        if self._steps and (step := self._steps.ended(fiber.position, effect.digest())):
+            result = effect.restore(self._steps.outcome(step))
+            return self._read_as(fiber, effect, result) if effect.access is Access.READ else result
+        if self._guessed and self._loops.waits_for_answer(fiber, self._dependence):
+            raise _Lost("it repeats until an answer or a write's result ends it")
         if effect.access is Access.ANSWER:
-            return self._ask(place, effect)
+            return self._ask(fiber, effect)
         if effect.access is Access.READ and not effect.paid:
-            if self._guessed and place in self._dependence.arguments:
-                raise LumaError(Code.FAILED, "what this reads depends on an answer", fatal=True)
-            result = await effect.perform()
-            if effect.kind in ("query", "file", "http", "tool"):
-                site = self._count(self._reads, place, effect)
-                rows = effect.store(result) if effect.kind in ("query", "file") else None
-                if isinstance(rows, Sized) and not isinstance(rows, str | dict):
-                    site.rows = (site.rows or 0) + len(rows)
-            return result
+            return await self._read(fiber, effect)
+        return self._skip(fiber, effect)
+
+    def _skip(self, fiber: Fiber, effect: Effect) -> Any:
+        place = fiber.place
         is_new = place not in self._skipped
         self._count(self._skipped, place, effect)
         if is_new:
-            self._dependence = Dependence(self._run.machine.linkage, self._skipped)
-        return self._guess(effect)
+            linkage = self._run.machine.linkage
+            self._dependence = Dependence(linkage, self._skipped)
+            if result_is_used(linkage, place):
+                self._used.add(place)
+        if effect.kind == "state":
+            self._pretend(place, effect)
+        elif effect.access is not Access.READ:
+            self._written.add(fiber.position)
+        self._loops.wrote()
+        if place in self._used:
+            self._guessed.add(fiber.position)
+        return stand_in(effect.result_type, self._run.schemas)
+
+    def _pretend(self, place: Place, effect: Effect) -> None:
+        key, value = effect.request
+        self._state[key] = ... if effect.name == "state.delete" else value
+        self._unknown_state.discard(key)
+        if effect.access is Access.WRITE or place in self._dependence.arguments:
+            self._unknown_state.add(key)
+
+    async def _read(self, fiber: Fiber, effect: Effect) -> Any:
+        if self._guessed and fiber.place in self._dependence.arguments:
+            raise _Lost("what it reads depends on an answer or a write's result")
+        if effect.kind == "state" and effect.request[0] in self._state:
+            key, default = effect.request
+            if key in self._unknown_state:
+                raise _Lost("it reads state that an answer or a write's result decides")
+            return default if self._state[key] is ... else self._state[key]
+        if self._loops.waits_for_write(fiber, effect):
+            raise _Lost("it reads again to see what a write has changed")
+        if effect.kind in _OUTSIDE and fiber.position in self._written:
+            self._guessed.add(fiber.position)
+        return self._read_as(fiber, effect, await effect.perform())
+
+    def _read_as(self, fiber: Fiber, effect: Effect, result: Any) -> Any:
+        if effect.kind in _OUTSIDE:
+            site = self._count(self._reads, fiber.place, effect)
+            rows = effect.store(result) if effect.kind in ("query", "file") else None
+            if isinstance(rows, Sized) and not isinstance(rows, str | dict):
+                site.rows = (site.rows or 0) + len(rows)
+        return result
 
     def _count(self, sites: dict[Place, Site], place: Place, effect: Effect) -> Site:
         if (site := sites.get(place)) is None:
             site = sites[place] = Site(effect.kind, effect.name, str(place))
+            site.path = effect.request[0] if effect.kind == "file" else None
         site.calls += 1
         return site
 
-    def _guess(self, effect: Effect) -> Any:
-        self._guessed = True
-        return stand_in(effect.result_type, self._run.schemas)
-
-    def _ask(self, place: Place, effect: Effect) -> Any:
+    def _ask(self, fiber: Fiber, effect: Effect) -> Any:
         preview = effect.preview()
         assert preview
-        if (site := self._asks.get((place, preview.model))) is None:
-            site = AskSite("ask", effect.name, str(place), model=preview.model)
-            self._asks[place, preview.model] = site
+        if (site := self._asks.get(key := (fiber.place, preview.model))) is None:
+            site = self._asks[key] = AskSite("ask", effect.name, str(key[0]), model=key[1])
         site.calls += 1
-        stored = self._held.get(effect.digest()) if self._held else None
-        while stored:
+        held = self._answers.take(effect.digest(), fiber.position) if self._answers else ()
+        for _, stored in held:
             try:
-                result = effect.restore(msgspec.json.decode(stored.pop(0)))
+                result = effect.restore(stored)
             except LumaError:
                 continue
             site.held += 1
@@ -121,29 +183,44 @@ class Planner(Layer):
         site.input_tokens = _added(site.input_tokens, preview.input_tokens)
         site.output_tokens = _added(site.output_tokens, preview.output_tokens)
         site.cost = site.cost and preview.cost and _added(site.cost, preview.cost)
-        if len(site.prompts) < _PROMPTS_SHOWN:
-            site.prompts.append([{"role": role, "text": text} for role, text in preview.messages])
-        return self._guess(effect)
+        first, position = self._first.setdefault(key, []), [*map(int, fiber.position.split("."))]
+        if len(first) < _PROMPTS_SHOWN or position < first[-1][0]:
+            first.append((position, [{"role": r, "text": text} for r, text in preview.messages]))
+            first[:] = sorted(first, key=lambda entry: entry[0])[:_PROMPTS_SHOWN]
+            site.prompts = [prompt for _, prompt in first]
+        self._guessed.add(fiber.position)
+        return stand_in(effect.result_type, self._run.schemas)
 
-    async def _until_lost(self, work: Awaitable[Any]) -> Any:
+    def _end_at(self, failure: Exception, fiber: Fiber | None = None) -> None:
         """A failure after a stand-in says nothing of the real run: the plan just ends there."""
-        try:
-            return await work
-        except Exception as failure:
-            error = self._run.machine.locate(failure)
-            lost = error.catchable or error.code in (Code.FAILED, Code.RUNTIME_ERROR)
-            if not (self._guessed and lost):
-                raise error from None
-            self._stops[str(error.place)] += 1
-            return SKIPPED
+        error = self._run.machine.locate(failure, fiber.place if fiber else None)
+        origins = [fiber.position] if fiber else error.origins
+        swayed = origins and all(origin in self._guessed for origin in origins)
+        if not (isinstance(error, _Lost) or (swayed and (error.catchable or error.code in _LOST))):
+            raise error from None
+        self._stops.setdefault(str(error.place), Stop(error.message)).times += 1
 
     def bound(self, body: Body, fiber: Fiber) -> Callable[..., Awaitable[Any]]:
         """As the run's executor, it lets each element of a fan-out be lost on its own."""
         run_body = body.bound(fiber)
-        return lambda *arguments: self._until_lost(run_body(*arguments))
+
+        async def run_element(fiber: Fiber, *arguments: Any) -> Any:
+            try:
+                return await run_body(fiber, *arguments)
+            except Exception as failure:
+                self._end_at(failure, fiber)
+                return SKIPPED
+            finally:
+                for kept in (self._loops, self._guessed, self._written):
+                    kept.forget(fiber.path)
+
+        return run_element
 
     async def report_on(self, program: Awaitable[Any]) -> Any:
-        await self._until_lost(program)
+        try:
+            await program
+        except Exception as failure:
+            self._end_at(failure)
         asks = [*self._asks.items()]
         if self._guessed:
             asks += self._unreached()

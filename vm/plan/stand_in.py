@@ -6,10 +6,21 @@ from luma.core import types as t
 
 UNKNOWN = "‹unknown›"
 _SCALARS = {"int": 1, "float": 1.0, "bool": False, "null": None}
+_FORMATTED = {
+    "email": "unknown@example.com",
+    "uri": "https://example.com/unknown",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+    "date": "2000-01-01",
+    "time": "00:00:00Z",
+    "date-time": "2000-01-01T00:00:00Z",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+    "hostname": "example.com",
+}
 
 
 def stand_in(type_: t.Type, schemas: t.Schemas, within: frozenset[str] = frozenset()) -> Any:
-    """It has the type's shape, but need not keep its rules. A recursive part is left empty."""
+    """It keeps the type's bounds and formats, but no other rule. A recursive part is left empty."""
 
     def recurs(part: t.Type) -> bool:
         return any(isinstance(p, t.NamedType) and p.name in within for p in t.walk(part, {}))
@@ -29,6 +40,26 @@ def stand_in(type_: t.Type, schemas: t.Schemas, within: frozenset[str] = frozens
             return {field.name: stand_in(field.type, schemas, within) for field in fields}
         case t.UnionType(members) | t.TaggedType(_, members):
             return stand_in(min(members, key=recurs), schemas, within)
-        case t.RuledType(inner) | t.EmbeddedType(inner):
+        case t.EmbeddedType(inner):
             return stand_in(inner, schemas, within)
+        case t.RuledType(inner, rules):
+            value = stand_in(inner, schemas, within)
+            for rule in rules if value is not None else ():
+                value = _kept(value, rule.kind, rule.argument)
+            return value
     return {}
+
+
+def _kept(value: Any, kind: t.RuleKind, argument: Any) -> Any:
+    match kind:
+        case "min" | "max":
+            return type(value)(max(value, argument) if kind == "min" else min(value, argument))
+        case "minLength":
+            return value.ljust(argument, ".")
+        case "minItems":
+            return value + value[:1] * (argument - len(value))
+        case "maxLength" | "maxItems":
+            return value[:argument]
+        case "format":
+            return _FORMATTED[argument]
+    return value

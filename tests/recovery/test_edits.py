@@ -1,0 +1,157 @@
+"""`--resume` after an edit, or after a failure that was caught: nothing doubled, nothing stuck."""
+
+import asyncio
+
+import pytest
+
+from tests.support.databases import Sqlite
+from tests.support.gateway import calls
+from tests.support.world import END, OUTAGE
+
+MENDED = "// mended\n"
+MORE = '\ntool send({text: "more"})\n'
+DB = """
+datasource Db { url: "sqlite:///data.db" }
+query ids() -> int[] { datasource: Db, sql: "select id from t where not done order by id" }
+command take(id: int) { datasource: Db, sql: "update t set done = 1 where id = :id", idempotent: true }
+command reset() { datasource: Db, sql: "update t set done = 0", idempotent: true }
+"""
+
+
+@pytest.fixture
+def table(project):
+    database = Sqlite(project.root / "data.db")
+    database.sql("create table t (id int, done int)", "insert into t values (1, 0), (2, 0), (3, 0)")
+    return database
+
+
+def test_a_models_writes_do_not_block_a_mended_program(world, gateway):
+    source = """
+        agent A { tools: [send], tool_policy: "allow", fn go() -> string { ask "go" -> string } }
+        A().go()"""
+    gateway.script(calls(("send", {"text": "x"})), "sent", OUTAGE, "fine")
+    world.fails(source + END, "PROVIDER_QUOTA")
+    world.run(MENDED + source + END + MORE, resume=True)
+    assert world.sent == ["x", "more"]
+
+
+def test_a_turn_of_the_fallback_model_is_replayed(world, gateway):
+    models = "\n".join(gateway.model(n, extra="max_retries: 0", model=n) for n in "AB")
+    source = """
+        run_policy P { strategy: "fallback", models: [A, B] }
+        agent G { run_policy: P, tools: [send], tool_policy: "allow", fn go() -> string { ask "go" -> string } }
+        G().go()"""
+    gateway.script(OUTAGE, calls(("send", {"text": "x"})), OUTAGE, "sent")
+    world.fails(models + source, "PROVIDER_QUOTA")
+    assert world.run(models + source, resume=True).value == "sent" and world.sent == ["x"]
+    assert "1" in gateway.requests[-1].turns[-1][1]
+
+
+def test_a_branch_may_write_while_another_replays(world):
+    source = """parallel {
+      a = tool send({text: "a"})
+      b = [tool look({n: 1}), tool send({text: "b"})]
+    }"""
+    flipped = source.replace(
+        'tool send({text: "a"})', '[tool look({n: 2}), tool send({text: "a"})]'
+    )
+    world.broken.add(2)
+    world.fails(flipped, "TOOL_FAILED")
+    world.broken.clear()
+    world.run(MENDED + flipped, resume=True)
+    assert world.sent == ["b", "a"]
+
+
+def test_an_edit_that_moves_an_inner_fan_out_stops_the_resume(world):
+    source = 'parallel over a in [1] { %s parallel over b in [1, 2] { tool send({text: "{b}"}) } }'
+    world.stopped(source % "" + END)
+    world.fails(source % "tool look({n: 0});" + END, "RESUME_REQUIRED", resume=True)
+    assert sorted(world.sent) == ["1", "2"]
+
+
+def test_an_idempotent_write_that_moved_does_not_undo_later_ones(world, table):
+    source = DB + '%s command reset(); command take({id: 1}); tool send({text: "1"})' + END
+    world.stopped(source % "")
+    world.fails(source % ("date.now();" * 3), "RESUME_REQUIRED", resume=True)
+    assert table.sql("select id from t where done") == [(1,)]
+
+
+def test_an_edit_can_be_taken_back(world, table):
+    source = (
+        DB
+        + """parallel over id in query ids() concurrency 1 {
+          command take({id}); ask "row {id}" -> string; tool send({text: "{id}"})
+        }"""
+    )
+    world.broken.add("row 2")
+    world.fails(source, "PROVIDER_QUOTA")
+    world.broken.clear()
+    world.fails(source.replace("by id", "by 1"), "RESUME_REQUIRED", resume=True)
+    world.run(source, resume=True)
+    assert world.sent == ["1", "2", "3"]
+
+
+def test_equal_questions_keep_the_answers_that_they_wrote_through_an_edit(world, gateway):
+    source = """parallel over n in range(3) {
+      if n == 0 { tool look({n}) }
+      if n > 0 { parallel over i in range(20) concurrency 1 { tool look({n}) } }
+      tool send({text: ask "roll" -> string})
+    }"""
+    world.broken.add(0)
+    world.fails(source, "TOOL_FAILED")
+    world.broken.clear()
+    world.run(MENDED + source, resume=True)
+    assert sorted(world.sent) == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    "fork", ["parallel over n in [1] { tool look({n}) }", "parallel { a = tool look({n: 1}) }"]
+)
+def test_a_forks_failure_that_is_raised_again_is_tried_again(world, fork):
+    source = f'tool send({{text: "a"}})\ntry {{ {fork} }} catch e {{ fail e }}'
+    world.broken.add(1)
+    world.fails(source, "TOOL_FAILED")
+    world.broken.clear()
+    world.run(source, resume=True)
+    assert world.sent == ["a"] and world.looked == [1, 1]
+
+
+@pytest.mark.parametrize("slow", [0, 1], ids=["the failure", "the others"])
+def test_a_caught_fan_out_replays_with_the_elements_that_it_started(world, slow):
+    async def pause(n):
+        await asyncio.sleep(0.1 * (min(n, 1) == slow))
+        if n == 0:
+            raise OSError("down")
+
+    world.options["tools"]["pause"] = pause
+    source = """
+        tool pause(n: int) -> null { side_effects: "read" }
+        try {
+          parallel over n in range(8) concurrency 2 {
+            if n == 0 { for i in range(TIMES) { tool send({text: "0.{i}"}) } }
+            tool pause({n}); tool send({text: "{n}"})
+          }
+        } catch e { [] }""".replace("TIMES", str(20 * slow))
+    world.stopped(source + END)
+    sent = list(world.sent)
+    world.run(source + END + MORE, resume=True)
+    assert world.sent == [*sent, "more"]
+
+
+def test_a_failure_that_only_replays_is_got_past_by_reading_afresh(world, project):
+    source = 'tool send({text: "a"})\nif !io.exists("go") { fail "not yet" }'
+    world.fails(source, "FAILED")
+    project.write("go", "")
+    world.fails(source, "FAILED", "reads afresh", resume=True)
+    world.run(source, resume=True)
+    assert world.sent == ["a"]
+
+
+def test_a_journal_goes_though_the_mended_program_needs_none(world, project):
+    source = "tool save() -> null { idempotent: %s }\ntool save(); tool look({n: 1})"
+    options = {"tools": world.options["tools"] | {"save": lambda: None}}
+    world.broken.add(1)
+    world.fails(source % "false", "TOOL_FAILED", **options)
+    world.broken.clear()
+    world.run(source % "true", resume=True, **options)
+    assert not list(project.root.glob(".luma/journal*"))
