@@ -2,13 +2,18 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
+from msgspec import Struct
 from yarl import URL
 
 from luma.core import VERSION
 from luma.providers.faults import Fault, Kind
+
+Sink = Callable[[bytes], bool]
+"""Takes each piece of an event stream, and says whether that was the last that matters."""
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -42,11 +47,12 @@ def origin_of(url: URL) -> str:
     return f"{url.scheme}://{url.host_subcomponent}:{url.port}"
 
 
-def tunnel_request(url: URL, proxy: URL) -> bytes:
-    target = f"{url.host_subcomponent}:{url.port}"
-    return (
-        _head("CONNECT", target, {"host": target} | _login("proxy-authorization", proxy)) + b"\r\n"
-    )
+class Response(Struct, gc=False):
+    """`headers` ignores letter case. `body` is empty if a sink took it."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class Route:
@@ -57,8 +63,8 @@ class Route:
     ) -> None:
         self.method, self.url, self.proxy, self.confined = method.upper(), url, proxy, confined
         self.origin = origin_of(url)
-        self.way = f"{self.origin} {proxy or ''}"
-        """Routes that go the same way share their connections."""
+        self.target: Any = None
+        """The same destination for aiohttp's connector, made on first use."""
         self.headers = _login("authorization", url) | {
             name.lower(): value.strip()
             for name, value in headers.items()

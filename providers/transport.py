@@ -1,13 +1,18 @@
 """The one HTTP transport. It makes single attempts; `retries.persist` repeats them."""
 
+import os
 from collections.abc import Mapping
+from functools import cached_property
+from importlib import import_module
 from time import monotonic
+from typing import TYPE_CHECKING
 
-from luma.providers.connection import Response, Sink
 from luma.providers.faults import Fault, Kind
 from luma.providers.limiter import Limiter
-from luma.providers.pool import Pool
-from luma.providers.routes import Route, parse_url, proxy_for
+from luma.providers.routes import Response, Route, Sink, parse_url, proxy_for
+
+if TYPE_CHECKING:
+    from luma.providers.connections import Connections
 
 __all__ = ["Response", "Route", "Transport"]
 
@@ -19,8 +24,13 @@ class Transport:
     """Keeps connections between requests. It belongs to the event loop that first uses it."""
 
     def __init__(self) -> None:
-        self._pool = Pool()
         self._limiters: dict[str, Limiter] = {}
+
+    @cached_property
+    def _connections(self) -> "Connections":
+        from luma.providers.connections import Connections
+
+        return Connections()
 
     def route(
         self,
@@ -56,30 +66,13 @@ class Transport:
         An event stream goes to `sink`, which must keep its own limit. A request that may be sent
         only `once` gets a new connection, so that a stale one cannot leave it in doubt.
         """
-        pool, hops = self._pool, 0
+        deadline, hops = monotonic() + seconds, 0
         while True:
-            if not once and (idle := pool.idle.get(route.way)):
-                connection = idle.pop()
-            else:
-                try:
-                    connection = await pool.connect(route, seconds, fresh=once)
-                except Fault as fault:
-                    fault.sent = hops > 0
-                    raise
-            deadline = monotonic() + seconds
-            if deadline < pool.next_sweep:
-                pool.sweep_by(deadline)
-            connection.head_only, connection.single_use = route.method == "HEAD", once
-            waiter = connection.send(route.request(body), deadline, max_bytes, sink)
             try:
-                response = await waiter
+                response = await self._connections.send(route, body, seconds, max_bytes, sink, once)
             except Fault as fault:
-                if fault.stale:
-                    pool.drop_idle(route.way)
+                fault.sent |= hops > 0
                 raise
-            finally:
-                if connection.waiter is waiter or route.method == "HEAD":
-                    connection.fail(None)
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 return response
             if (hops := hops + 1) > _MAX_REDIRECTS:
@@ -88,4 +81,19 @@ class Transport:
             route, body = route.redirected(response.status, response.headers["location"], body)
 
     async def close(self) -> None:
-        await self._pool.close()
+        if connections := vars(self).pop("_connections", None):
+            await connections.close()
+
+
+def import_aiohttp_quickly() -> None:
+    """For a process in which nothing else will use aiohttp: its default TLS contexts stay bare.
+
+    It reads the whole certificate store twice when it is imported, which is a fifth of a cold
+    start. This transport has a context of its own, made only for an https URL.
+    """
+    before, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    try:
+        import_module("aiohttp")
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        os.environ.update({} if before is None else {"SSL_CERT_FILE": before})

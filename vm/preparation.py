@@ -43,6 +43,10 @@ async def prepare(run: "Run") -> list[Any]:
         from luma.vm.telemetry.setup import attach
 
         attach(run, collector)
+    if Op.ASK in ops and not run.offline and _only_luma_runs(run):
+        from luma.providers.transport import import_aiohttp_quickly
+
+        import_aiohttp_quickly()
     if options.executor == "ray" and not run.offline:
         from luma.vm.cluster.executor import connect
 
@@ -65,6 +69,13 @@ def needs_loop(run: "Run") -> bool:
         return True
     served = program.bytecode.language == "lma" or options.executor != "local"
     return bool(served or options.timeout or options.trace_file or _collector(run))
+
+
+def _only_luma_runs(run: "Run") -> bool:
+    """Whether this process will hold none of the user's Python."""
+    declarations = run.program.bytecode.declarations
+    has_modules = any(each.kind == "tool" or "module" in each.fixed for each in declarations)
+    return not (run.embedded or has_modules or run.options.executor != "local")
 
 
 def _collector(run: "Run") -> str | None:

@@ -156,7 +156,6 @@ BROKEN = {
     "not HTTP": b"SSH-2.0-OpenSSH\r\n",
     "bad gzip": reply(b"not gzip at all", "Content-Encoding: gzip"),
     "bad chunk": [chunked(b"123")[:-5], 0.01, b"zz\r\n"],
-    "two replies": reply(b"mine") + reply(b"extra"),
 }
 
 
@@ -171,9 +170,10 @@ def test_a_broken_reply_is_a_fault_and_the_next_is_clean(run, script):
     run(main())
 
 
-def test_a_reply_that_nobody_asked_for_is_not_given_to_the_next_request(run):
+@pytest.mark.parametrize("script", [[reply(), 0.01, reply(b"late")], reply() + reply(b"extra")])
+def test_a_reply_that_nobody_asked_for_is_not_given_to_the_next_request(run, script):
     async def main():
-        async with serving([reply(), 0.01, reply(b"late")], reply(b"second")) as server:
+        async with serving(script, reply(b"second")) as server:
             await server.fetch()
             await asyncio.sleep(0.1)
             assert (await server.fetch()).body == b"second"
@@ -352,6 +352,16 @@ def test_a_certificate_is_checked(run, secure, monkeypatch, variable):
     run(main())
 
 
+def test_the_command_line_trusts_just_what_the_environment_names(project, secure):
+    gateway, authority = secure
+    gateway.script("ok")
+    project.env |= gateway.env
+    project.write("main.luma", 'ask "x" -> string')
+    project.cli("lumavm", "run", "main.luma").fails("PROVIDER_UNAVAILABLE", 75, "not trusted")
+    project.env["SSL_CERT_FILE"] = authority
+    assert project.cli("lumavm", "run", "main.luma").value == "ok"
+
+
 def test_a_plain_request_goes_through_the_proxy_unless_exempt(run, monkeypatch):
     async def main():
         async with serving(reply(b"proxied")) as proxy, serving(reply()) as server:
@@ -423,23 +433,3 @@ def test_the_open_file_limit_is_raised_or_else_kept(gateway, hard_limit):
     gateway.respond = lambda request: (together.wait(), "ok")[1]
     command = [sys.executable, "-c", FAN_OUT, gateway.url, str(hard_limit)]
     assert subprocess.check_output(command, cwd=REPOSITORY, text=True) == "200\n"
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        "import aiohttp; aiohttp.ClientSession",
-        "from aiohttp import web, ClientSession",
-        "from aiohttp import *; TCPConnector",
-        "import aiohttp.web",
-        "import aiohttp; from concurrent.futures import ThreadPoolExecutor as Pool; "
-        "list(Pool(4).map(lambda _: aiohttp.ClientSession, range(4)))",
-        "from aiohttp.client import ClientSession",
-        "import aiohttp.test_utils",
-    ],
-)
-def test_the_rest_of_aiohttp_loads_only_when_it_is_used(use):
-    before = "import sys, luma.providers.client; assert 'aiohttp.connector' not in sys.modules"
-    after = "import aiohttp; aiohttp.__version__, aiohttp.helpers, aiohttp.hdrs.HOST"
-    after += "; assert aiohttp.ClientSession is aiohttp.client.ClientSession"
-    subprocess.run([sys.executable, "-c", f"{before}; {use}; {after}"], check=True)
