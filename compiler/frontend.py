@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from luma.compiler.checker.body import TooComplex
 from luma.compiler.checker.program import Checked, check
 from luma.compiler.checker.unit import Unit
@@ -54,4 +56,5 @@ class Compilation:
         if not self.checked or not all(diagnostic.is_warning for diagnostic in self.found):
             raise CompileError(self.found)
         with deep_stack():
-            return generate(self.unit, self.files, self.checked, tests)
+            bytecode = generate(self.unit, self.files, self.checked, tests)
+        return replace(bytecode, has_warnings=bool(self.found))

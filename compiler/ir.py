@@ -38,6 +38,8 @@ class Routine:
         self.name, self.span, self.purity, self.form = name, span, purity, form
         self.parameters: list[Local] = []
         self.captures: list[Local] = []
+        self.supplied: dict[Local, Step] = {}
+        """The captures that are no variable of its maker, each with the step that gives it."""
         self.steps: list[Step] = []
         self.outward: list[Step] = []
         """The steps that call something or have an effect."""
@@ -53,7 +55,8 @@ class Routine:
 
     def closure(self, span: Span) -> Rope:
         """The code that makes a closure of it."""
-        return [[Step(Op.LOAD, span, each) for each in self.captures], Step(Op.CLOSURE, span, self)]
+        captures = [self.supplied.get(each) or Step(Op.LOAD, span, each) for each in self.captures]
+        return [captures, Step(Op.CLOSURE, span, self)]
 
 
 def flatten(code: Rope) -> list[Step]:

@@ -82,13 +82,14 @@ class Ask(_Record, frozen=True):
     """One `ask`. `rule` is the source of its `where`, or empty.
 
     `agent` is the agent in whose method it is written. `sensitive` says that its prompt may hold
-    the value of a `@sensitive` field.
+    the value of a `@sensitive` field; if so, `wording` has the parts of it that the source spells.
     """
 
     type: Type
     rule: str = ""
     agent: str | None = None
     sensitive: bool = False
+    wording: tuple[str, ...] = ()
 
 
 class Fanout(_Record, frozen=True):
@@ -132,3 +133,4 @@ class Bytecode(_Record, frozen=True):
     tests: list[Test] = []
     places: dict[str, Place] = {}
     """Where each `input NAME` and `context NAME` is declared."""
+    has_warnings: bool = False

@@ -45,7 +45,9 @@ class Program:
     def has_sensitive_fields(self) -> bool:
         """If so, any value may have come from one, and no message quotes a value."""
         schemas = self.bytecode.schemas
-        types = t.walk(t.TupleType(tuple(schemas.values())), schemas)
+        given = t.ObjectType(self.bytecode.inputs + self.bytecode.contexts)
+        contracts = [entry.parameters for entry in self.bytecode.declarations]
+        types = t.walk(t.TupleType((*schemas.values(), given, *contracts)), schemas)
         return any(f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields)
 
     @cached_property

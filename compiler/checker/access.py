@@ -4,7 +4,7 @@ from msgspec import UNSET
 
 from luma.compiler.checker import definitions, habits
 from luma.compiler.checker.body import INVALID, Body, Value, checks
-from luma.compiler.checker.coercion import coerce, expect
+from luma.compiler.checker.coercion import coerce, expect, leak
 from luma.compiler.checker.flow import Part, Variable
 from luma.compiler.checker.narrowing import recall
 from luma.compiler.checker.report import a, counted
@@ -16,6 +16,7 @@ from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.effects import Purity
 from luma.stdlib import registry
+from luma.vm.bytecode import Form
 from luma.vm.opcodes import Op
 
 _HOW_TO_USE = {
@@ -51,11 +52,22 @@ def _name(body: Body, node: n.Name, expected: t.Type | None) -> Value:
         )
         return _global(body, symbol.variable, Value(value.type, code, value.constant), node)
     if isinstance(symbol, Parameter) and symbol.kind == "context":
-        body.need(Purity.IO, node.span, f"read the context `{node.text}`", setting_may=True)
-        value = Value(t.NEVER, Step(Op.CONTEXT, node.span, node.text))
+        value = Value(t.NEVER, _context(body, symbol, node))
         definitions.parameter(body.unit, symbol)
         return _global(body, symbol.variable, value, node)
     return not_a_value(body, node, symbol) if symbol else unknown_name(body, node)
+
+
+def _context(body: Body, symbol: Parameter, node: n.Name) -> Rope:
+    """A lambda captures a context, like a variable, from the function that it is written in."""
+    step, reader, outermost = Step(Op.CONTEXT, node.span, node.text), body, None
+    while reader.routine.form is Form.LAMBDA and reader.outer:
+        reader, outermost = reader.outer, reader.routine
+    reader.need(Purity.IO, node.span, f"read the context `{node.text}`", setting_may=True)
+    if not outermost:
+        return step
+    outermost.supplied[symbol.variable.local] = step
+    return symbol.variable.load(node.span)
 
 
 def read(body: Body, variable: Variable, node: n.Name | n.Ident) -> Value:
@@ -188,7 +200,7 @@ def _reached(
     """Apply `step`, the code that reads a part, to `target`, unless that is null."""
     if body.types.is_unknown(step.type):
         return INVALID
-    span, optional = node.span, isinstance(node, n.Member) and node.optional
+    span, optional = node.span, node.optional
     if target.unskipped or present != target.type or (optional and body.types.is_json(present)):
         slot = Local()
         load = Step(Op.LOAD, span, slot)
@@ -218,10 +230,12 @@ def _field(body: Body, owner: t.Type, node: n.Member | n.Index, name: str | None
         return Value(t.JSON, [push(span, name), Step(Op.INDEX_ANY, span)])
     fields = [field_of(shape, name) for shape in shapes if isinstance(shape, t.ObjectType)]
     maps = [shape.value for shape in shapes if isinstance(shape, t.MapType)]
-    if len(fields) + len(maps) < len(shapes) or (not all(fields) and not maps):
-        return _no_field(body, owner, node, name)
     found = [field.type for field in fields if field]
-    if maps:
+    # Where literals of different shapes have met, a field that only some have is nullable.
+    loose = maps or (found and not all(isinstance(s, t.ObjectType) and s.name for s in shapes))
+    if len(fields) + len(maps) < len(shapes) or not (all(fields) or loose):
+        return _no_field(body, owner, node, name)
+    if maps or not all(fields):
         return Value(types.join([*found, *maps, t.NULL]), [push(span, name), Step(Op.KEY, span)])
     return Value(types.join(found), Step(Op.FIELD, span, name))
 
@@ -250,7 +264,7 @@ def _no_field(body: Body, owner: t.Type, node: n.Member | n.Index, name: str) ->
 def _index(body: Body, node: n.Index, expected: t.Type | None) -> Value:
     types = body.types
     target = body.check(node.target)
-    owner = _present(body, target, node.target, optional=False)
+    owner = _present(body, target, node.target, node.optional)
     index = body.check(node.index)
     key = index.constant if type(index.constant) in (str, int) else index.part
     if types.is_unknown(owner, index.type):
@@ -260,15 +274,37 @@ def _index(body: Body, node: n.Index, expected: t.Type | None) -> Value:
         step = Value(t.JSON, [index.code, Step(Op.INDEX_ANY, node.span)])
     elif types.only(owner, "array", "string") and not (isinstance(key, str) and owner == t.NEVER):
         step = _element(body, owner, index, node)
+    elif types.only(owner, "secret"):
+        return leak(body, node.target, "an index")
     elif not types.only(owner, "object"):
         return body.error(Code.TYPE_ERROR, f"{show(owner)} cannot be indexed", node.target.span)
     elif isinstance(key, str) and owner != t.ObjectType(()):
         step = _field(body, owner, node, key)
     else:
-        index = coerce(body, index, node.index, t.STRING, "a key")
-        code: Rope = [index.code, Step(Op.KEY, node.span)]
-        step = Value(types.join([types.entry(owner), t.NULL]), code)
+        index = as_key(body, index, node.index, owner, "a key")
+        step = Value(_entry(body, owner, index.type), [index.code, Step(Op.KEY, node.span)])
     return _reached(body, target, owner, step, node, key)
+
+
+def as_key(body: Body, key: Value, node: n.Node, owner: t.Type, what: str) -> Value:
+    """A `map` made by `collections.indexBy` or `groupBy` is read by the ints that made it."""
+    types = body.types
+    shapes = map(types.bare, types.members(owner))
+    keyed = any(isinstance(shape, t.MapType) or shape == t.ObjectType(()) for shape in shapes)
+    if keyed and not types.kinds(key.type).isdisjoint({"int", "json"}):
+        key = coerce(body, key, node, one_of([t.STRING, t.INT]), what)
+        return Value(t.STRING, [key.code, Step(Op.FORMAT, node.span, 1)])
+    return coerce(body, key, node, t.STRING, what)
+
+
+def _entry(body: Body, owner: t.Type, key: t.Type) -> t.Type:
+    """An object that has a field for each value of an enum is never without the one chosen."""
+    types = body.types
+    shape, choices = types.bare(owner), types.bare(key)
+    if isinstance(shape, t.ObjectType) and isinstance(choices, t.EnumType):
+        fields = {field.name: field.type for field in shape.fields}
+        return types.join(fields.get(value, t.NULL) for value in choices.values)
+    return types.join([types.entry(owner), t.NULL])
 
 
 def _element(body: Body, owner: t.Type, index: Value, node: n.Index) -> Value:

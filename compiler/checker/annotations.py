@@ -53,6 +53,7 @@ ANNOTATIONS: dict[str, tuple[tuple[str, ...], tuple[_Argument, ...]]] = {
 """The kinds of value that each is for, if not all, and its arguments."""
 ON_RULE = ("severity", "message")
 ON_ALIAS = tuple(set(ANNOTATIONS) - {"example", "default", "alias", "sensitive"})
+_ON_PARAMETER = (*ON_ALIAS, "example", "default")
 _CODE = ("default", "valid")
 _PAIRS = (("min", "max"), ("minLength", "maxLength"), ("minItems", "maxItems"))
 _INSTEAD = {
@@ -146,7 +147,8 @@ class Annotated:
         if not wanted:
             return []
         if not body.types.only(type_, *wanted, "null", "unknown"):
-            instead = _INSTEAD.get(min(body.types.kinds(type_) - {"null"}))
+            kinds = body.types.kinds(type_) - {"null"}
+            instead = _INSTEAD.get(min(kinds)) if len(kinds) == 1 else None
             help_ = f"its bounds are {instead}" if instead else "test it with `@valid(…)`"
             message = f"`@{word}` is for {' or '.join(wanted)}, not {show(type_)}"
             body.error(Code.TYPE_ERROR, message, node.span, help=help_)
@@ -167,8 +169,16 @@ def check_pattern(body: Body, pattern: str, node: n.Node) -> bool:
     return True
 
 
-def field(body: Body, node: n.Field, type_: t.Type) -> t.Field:
-    notes = Annotated(body, node.annotations, tuple(ANNOTATIONS), "a field")
+def field(body: Body, node: n.Field | n.Input | n.Param, type_: t.Type, data: str = "") -> t.Field:
+    """A field, an input, or a parameter: a function's, unless `data` says what else."""
+    if isinstance(node, n.Param):
+        allowed, what = (
+            _ON_PARAMETER + ("sensitive",) * bool(data),
+            data or "a function's parameter",
+        )
+    else:
+        allowed, what = tuple(ANNOTATIONS), "a field"
+    notes = Annotated(body, node.annotations, allowed, what)
     type_ = notes.ruled(type_, node.name)
     defaults = [*notes.all("default"), *([node.default] if node.default else [])]
     if defaults[1:]:

@@ -37,6 +37,8 @@ class Value(Struct):
     constant: Any = UNSET
     """What it is, if the compiler knows."""
     part: Part | None = None
+    keys_of: "Value | None" = None
+    """The object of which this array holds only keys."""
     receiver: "tuple[Value, str] | None" = None
     """The object and the field that it was read from."""
     unskipped: t.Type | None = None
@@ -154,14 +156,16 @@ class Body:
         self.report.add(code, message, span, label, help=help)
         return INVALID
 
-    def need(self, purity: Purity, span: Span, doing: str, setting_may: bool = False) -> None:
+    def need(
+        self, purity: Purity, span: Span, doing: str, setting_may: bool = False, help: str = ""
+    ) -> None:
         """Report `doing`, unless this body may have such an effect."""
         allowed = Purity.PURE if self.role.is_setting and not setting_may else self.routine.purity
         if purity > allowed:
             role = self.role
             message = f"{role.what} cannot {doing}"
             self.report.add(
-                Code.EFFECT_VIOLATION, message, span, help=role.advice, also=role.declared
+                Code.EFFECT_VIOLATION, message, span, help=help or role.advice, also=role.declared
             )
 
     def find(self, name: str) -> tuple[Variable, "Body"] | None:

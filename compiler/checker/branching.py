@@ -9,8 +9,8 @@ from luma.compiler.checker.access import condition
 from luma.compiler.checker.body import Body, Use, Value, runs
 from luma.compiler.checker.flow import Changes
 from luma.compiler.checker.literals import common
-from luma.compiler.checker.narrowing import among
-from luma.compiler.checker.operators import equals
+from luma.compiler.checker.narrowing import among, only_among
+from luma.compiler.checker.operators import equality
 from luma.compiler.checker.report import listed
 from luma.compiler.checker.shapes import Literals
 from luma.compiler.checker.statements import CAUGHT, nothing
@@ -130,9 +130,10 @@ def _switch(body: Body, node: n.Switch, use: Use, expected: t.Type | None) -> Va
     values = [[body.check(value, subject.type) for value in case.values] for case in cases]
     seen = _distinct(body, cases, values)
     arms: list[_Arm] = []
-    earlier: list[object] = []
+    every = [each.constant for checked in values for each in checked if each.constant is not UNSET]
     for case, checked in zip(cases, values, strict=True):
-        arms.append((partial(_case, body, held, node, case, checked, earlier), case.body))
+        ruled_out = every if case is cases[-1] else []
+        arms.append((partial(_case, body, held, node, case, checked, ruled_out), case.body))
     complete = bool(arms) and not otherwise and _is_exhaustive(body, node, subject.type, seen)
     value = _choose(_Outcomes(body, use, expected), arms, otherwise, span, complete)
     return Value(value.type, [subject.code, Step(Op.STORE, span, slot), value.code])
@@ -155,16 +156,16 @@ def _case(
     node: n.Switch,
     case: n.Case,
     values: list[Value],
-    earlier: list[object],
+    ruled_out: list[object],
 ) -> Value:
+    """The last case tells the `default` all that is `ruled_out`."""
     code: Rope = ()
     for written, value in zip(case.values, values, strict=True):
-        test = equals(body, held, value, node.subject, written, written.span).code
+        test = equality(body, held, value, written, written.span)
         code = either(written.span, code, push(written.span, True), test) if code else test
     constants = [value.constant for value in values if value.constant is not UNSET]
-    earlier += constants
-    yes = among(body, held, constants)[0] if len(constants) == len(values) else {}
-    return Value(t.BOOL, code, yes=yes, no=among(body, held, earlier)[1])
+    yes = only_among(body, held, constants) if len(constants) == len(values) else {}
+    return Value(t.BOOL, code, yes=yes, no=among(body, held, ruled_out)[1] if ruled_out else {})
 
 
 def _is_exhaustive(body: Body, node: n.Switch, type_: t.Type, seen: set[bytes]) -> bool:

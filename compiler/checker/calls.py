@@ -6,7 +6,7 @@ import msgspec
 
 from luma.compiler.checker import definitions, habits, library
 from luma.compiler.checker.access import library_member, names_module, not_a_value, unknown_name
-from luma.compiler.checker.body import INVALID, Body, Value, checks
+from luma.compiler.checker.body import Body, Value, checks
 from luma.compiler.checker.coercion import NULL_HELP, coerce, expect
 from luma.compiler.checker.report import counted
 from luma.compiler.checker.shapes import show
@@ -47,7 +47,10 @@ def _by_name(body: Body, node: n.Call, name: n.Name, expected: t.Type | None) ->
     if symbol and body.unit.index:
         body.unit.index.symbol(name.span, symbol)
     if isinstance(symbol, Function):
-        body.need(symbol.routine.purity, name.span, f"call `{word}`, {_describe(symbol)}")
+        otherwise = "declare the caller as it is" if body.role.declared else body.role.advice
+        help_ = f"if `{word}` only computes, declare it `pure fn`; if not, {otherwise}"
+        doing = f"call `{word}`, {_describe(symbol)}"
+        body.need(symbol.routine.purity, name.span, doing, help=help_)
         arguments = _arguments(body, node, symbol)
         step = Step(Op.CALL, node.span, symbol.routine)
         return Value(definitions.result(body.unit, symbol), [arguments, step])
@@ -160,19 +163,12 @@ def _apply(body: Body, node: n.Call, callee: Value) -> Value:
         message = f"this lambda takes {counted(len(shape.parameters), 'argument')}"
         body.error(Code.TYPE_ERROR, f"{message}, not {len(node.args)}", node.span)
         return library.abandon(body, node.args)
+    given = [body.check(arg) for arg in node.args]
     arguments: Sequence[Rope] = [
-        coerce(body, body.check(arg), arg, type_, "a lambda's argument").code
-        for arg, type_ in zip(node.args, shape.parameters, strict=True)
+        coerce(body, value, arg, type_, "a lambda's argument").code
+        for value, arg, type_ in zip(given, node.args, shape.parameters, strict=True)
     ]
+    takes = tuple(value.type for value in given)
+    if callee.part and callee.part.variable.trial and all(map(body.types.is_data, takes)):
+        body.report.found += callee.part.variable.trial(takes)
     return Value(shape.result, [callee.code, arguments, Step(Op.APPLY, node.span, len(arguments))])
-
-
-@checks(n.Lambda)
-def _lambda(body: Body, node: n.Lambda, expected: t.Type | None) -> Value:
-    """A lambda that is not an argument has no source for its parameters' types: they are `json`."""
-    takes = (t.JSON,) * len(node.params)
-    inner, value = library.open_lambda(body, node, takes, None)
-    inner.give(value.code, node.span)
-    if body.types.is_unknown(value.type):
-        return INVALID
-    return Value(t.FunctionType(takes, value.type), inner.routine.closure(node.span))

@@ -3,7 +3,7 @@
 from luma.compiler.checker.body import INVALID, Body, Value
 from luma.compiler.checker.relations import Fit
 from luma.compiler.checker.report import listed
-from luma.compiler.checker.shapes import Literals, field_of, record, show, widen
+from luma.compiler.checker.shapes import Literals, field_of, rebuild, record, show, widen
 from luma.compiler.ir import Step, push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
@@ -54,6 +54,10 @@ def downcast(body: Body, value: Value, node: n.Node, target: t.Type) -> Value:
     types, wider = body.types, widen(value.type)
     if types.fit(value.type, target) is not Fit.NO or not types.is_data(wider):
         return value
+    hoped = _hoped(value.type)
+    if types.fit(hoped, target) is not Fit.NO:
+        _refuse_extra_keys(body, node, target)
+        return Value(t.JSON, value.code)
     spelt = isinstance(node, n.String | n.Array | n.Object)
     if spelt or not types.kinds(wider).isdisjoint({"null", "float"}):
         return value
@@ -62,6 +66,11 @@ def downcast(body: Body, value: Value, node: n.Node, target: t.Type) -> Value:
     ):
         return Value(t.JSON, value.code)
     return value
+
+
+def _hoped(type_: t.Type) -> t.Type:
+    """`type_`, if each string that is known only at run time should suit whatever enum it meets."""
+    return t.EnumType(()) if type_ == t.STRING else rebuild(type_, _hoped)
 
 
 def admit(body: Body, source: t.Type, node: n.Node, target: t.Type, what: str) -> bool:
@@ -85,6 +94,12 @@ def require_data(body: Body, value: Value, node: n.Node, what: str) -> bool:
     elif not body.types.is_data(value.type):
         body.error(Code.TYPE_ERROR, f"{what} must be data, not {show(value.type)}", node.span)
     return body.types.is_data(value.type)
+
+
+def towards(body: Body, node: n.Node, expected: t.Type | None) -> Value:
+    """A part of a value that is to be `expected`: an item, a field or a branch."""
+    value = body.check(node, expected)
+    return _tagged(body, value, node, expected) if expected else value
 
 
 def _tagged(body: Body, value: Value, node: n.Node, target: t.Type) -> Value:
@@ -112,6 +127,13 @@ def _refuse(body: Body, source: t.Type, node: n.Node, target: t.Type, what: str)
         item = node.items[0] if isinstance(node, n.Array) and len(node.items) == 1 else node
         bad = types.keep(given.item, lambda m: types.fit(m, wanted.item) is Fit.NO)
         _refuse(body, bad, item, wanted.item, f"each item of {what}")
+    elif isinstance(given, t.ObjectType) and (tag := _lacking_tag(body, given, target)):
+        help_ = f"it says which member this is: {listed(_tags(tag).values, 'or')}"
+        own = field_of(given, tag.tag)
+        message = (
+            f"`{tag.tag}` of {what} is no tag" if own else f"{what} lacks its tag, `{tag.tag}`"
+        )
+        body.error(Code.TYPE_ERROR, message, node.span, help=help_)
     elif types.has_secret(source) and not types.has_secret(target):
         leak(body, node, what)
     elif type(given) is Literals and isinstance(wanted, t.EnumType):
@@ -123,9 +145,23 @@ def _refuse(body: Body, source: t.Type, node: n.Node, target: t.Type, what: str)
         body.error(Code.TYPE_ERROR, message, node.span, *_advice(body, source, target))
 
 
+def _lacking_tag(body: Body, given: t.ObjectType, target: t.Type) -> t.TaggedType | None:
+    union = body.types.bare(body.types.without_null(target))
+    if not isinstance(union, t.TaggedType):
+        return None
+    own = field_of(given, union.tag)
+    return None if own and body.types.overlap(own.type, _tags(union)) else union
+
+
+def _tags(union: t.TaggedType) -> t.EnumType:
+    return t.EnumType(tuple(map(t.tag_of, union.members)))
+
+
 def _advice(body: Body, source: t.Type, target: t.Type) -> tuple[str, str]:
     types = body.types
     present = types.without_null(source)
+    if source == t.NULL:
+        return "", NULL_HELP
     if present not in (source, t.NEVER):
         if types.fit(present, target) is not Fit.NO:
             return "this may be null", NULL_HELP

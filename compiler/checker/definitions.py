@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec import UNSET
 
+from luma.compiler.checker import lambdas
 from luma.compiler.checker.body import INVALID, Body, Role, Use, Value
-from luma.compiler.checker.coercion import admit, expect, require_data
+from luma.compiler.checker.coercion import admit, coerce, downcast, expect, require_data, towards
 from luma.compiler.checker.flow import Binding
+from luma.compiler.checker.relations import rules_of
 from luma.compiler.checker.shapes import UNKNOWN
 from luma.compiler.checker.symbols import Constant, Function, Parameter
 from luma.compiler.checker.type_syntax import resolve, resolve_data, site
@@ -19,6 +21,7 @@ from luma.core.diagnostics import Span
 from luma.core.effects import Purity
 from luma.core.json_schema import keyword, requirement
 from luma.core.values import encode
+from luma.vm.opcodes import Op
 
 _LARGEST_KNOWN = 1 << 16
 """Constants made of constants can double at each step, so a larger one waits until run time."""
@@ -58,10 +61,18 @@ def constant(unit: Unit, symbol: Constant) -> Value:
         return INVALID
     symbol.started = True
     body = Body(unit, symbol.scope, symbol.routine, _CONST)
-    value = body.check(symbol.node.value)
-    if not (
-        body.types.only(value.type, "function")
-        or require_data(body, value, symbol.node.value, "a `const`")
+    node = symbol.node.value
+    declared = resolve_data(body, symbol.node.type, "a `const`") if symbol.node.type else None
+    value = body.check(node, declared)
+    lambdas.keep(body, symbol.variable, node)
+    if declared:
+        what, written = f"`{symbol.name}`", downcast(body, value, node, declared)
+        held = coerce(body, written, node, declared, what, Op.BIND)
+        kept = held is value or not isinstance(value.constant, list | dict)
+        value = Value(declared, held.code, value.constant if kept else UNSET)
+        _keep_rules(body, value.constant, node, declared, what)
+    if (body.report.found and not body.types.is_data(value.type)) or not (
+        body.types.only(value.type, "function") or require_data(body, value, node, "a `const`")
     ):
         value = INVALID
     body.give(value.code, symbol.span)
@@ -83,17 +94,24 @@ def default(place: Body, node: n.Node, type_: t.Type, name: str) -> t.Default:
     return t.Default(function=pinned(place, "default", node.span, _DEFAULT, write))
 
 
-def check_constant(place: Body, node: n.Node, type_: t.Type, what: str) -> None:
+def check_constant(place: Body, node: n.Node, type_: t.Type, what: str) -> Value:
     """A default or an example must be of its type, and keep the rules that need no code."""
-    value = place.check(node, type_)
-    if admit(place, value.type, node, type_, what) and isinstance(type_, t.RuledType):
+    value = towards(place, node, type_)
+    if admit(place, value.type, node, type_, what):
+        _keep_rules(place, value.constant, node, type_, what)
+    return value
+
+
+def _keep_rules(place: Body, constant: object, node: n.Node, type_: t.Type, what: str) -> None:
+    members = place.types.members(place.types.without_null(type_))
+    rules = rules_of(members[0]) if len(members) == 1 and constant is not UNSET else set()
+    for rule in sorted(filter(keyword, rules), key=requirement):
         from luma.vm.validation.generator import generate
 
-        for rule in filter(keyword, type_.rules):
-            code, names, _ = generate(t.RuledType(t.JSON, (rule,)), {}, False, False)
-            exec(code, names)
-            if names["check"](value.constant) is ...:
-                place.error(Code.TYPE_ERROR, f"{what} {requirement(rule)}", node.span)
+        code, names, _ = generate(t.RuledType(t.JSON, (rule,)), {}, False, False)
+        exec(code, names)
+        if names["check"](constant) is ...:
+            place.error(Code.TYPE_ERROR, f"{what} {requirement(rule)}", node.span)
 
 
 def _is_literal(node: n.Node) -> bool:
@@ -114,6 +132,8 @@ def parameters(
     place: Body, nodes: Sequence[n.Param | n.Input], data: str = ""
 ) -> tuple[t.Field, ...]:
     """With `data`, what a message calls each, they must be data."""
+    from luma.compiler.checker import annotations
+
     fields = []
     for node in nodes:
         name = node.name.text
@@ -122,8 +142,7 @@ def parameters(
             if data
             else resolve(place, node.type)
         )
-        given = default(place, node.default, type_, name) if node.default else None
-        fields.append(t.Field(name, type_, given))
+        fields.append(annotations.field(place, node, type_, data))
     return tuple(fields)
 
 

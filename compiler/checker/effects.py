@@ -1,7 +1,5 @@
 """`ask`; calls of tools, queries and commands; and a test's `mock` and `assert`."""
 
-from msgspec import UNSET
-
 from luma.compiler.checker.access import condition
 from luma.compiler.checker.body import INVALID, Body, Role, Use, Value, checks, known, runs
 from luma.compiler.checker.coercion import admit, coerce, leak, require_data
@@ -9,6 +7,7 @@ from luma.compiler.checker.library import abandon
 from luma.compiler.checker.operators import operate
 from luma.compiler.checker.relations import Fit
 from luma.compiler.checker.report import a, spell
+from luma.compiler.checker.sensitivity import is_plain
 from luma.compiler.checker.shapes import one_of, record
 from luma.compiler.checker.statements import nothing
 from luma.compiler.checker.symbols import Declared
@@ -45,9 +44,11 @@ def _ask(body: Body, node: n.Ask, expected: t.Type | None) -> Value:
         inner.parameter(n.Ident(node.rule.span, "value"), type_)
         inner.give(condition(inner, node.rule, "a rule").code, node.rule.span)
         rule = inner.routine.closure(span)
-    sensitive = body.unit.has_sensitive and prompt.constant is UNSET
+    sensitive = bool(body.unit.sensitive) and not is_plain(body, node.prompt)
+    parts = node.prompt.parts if sensitive and isinstance(node.prompt, n.Template) else ()
+    wording = tuple(part for part in parts if isinstance(part, str))
     agent = body.agent.name if body.agent else None
-    ask = Ask(type_, spell(node.rule) if node.rule else "", agent, sensitive)
+    ask = Ask(type_, spell(node.rule) if node.rule else "", agent, sensitive, wording)
     return Value(type_, [prompt.code, rule, Step(Op.ASK, span, ask)])
 
 

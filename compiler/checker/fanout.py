@@ -6,6 +6,7 @@ from luma.compiler.checker.body import INVALID, Body, Use, Value, checks
 from luma.compiler.checker.coercion import coerce, expect
 from luma.compiler.checker.literals import common, merged
 from luma.compiler.checker.loops import elements
+from luma.compiler.checker.narrowing import take_key
 from luma.compiler.checker.report import listed
 from luma.compiler.checker.shapes import record, show
 from luma.compiler.checker.statements import CAUGHT, evaluate
@@ -32,7 +33,9 @@ def _closure(inner: Body, value: Value, span: Span) -> Value:
 def _over(body: Body, node: n.ParallelOver, expected: t.Type | None) -> Value:
     span = node.span
     body.need(Purity.IO, span, "run `parallel over`")
-    source, item = elements(body, node.source, "what `parallel over` runs over")
+    source, item = elements(
+        body, body.check(node.source), node.source, "what `parallel over` runs over"
+    )
     hint = expected and body.types.item(expected)
 
     def per_element(written: n.Node, block: n.Block, element: t.Type) -> Value:
@@ -40,6 +43,7 @@ def _over(body: Body, node: n.ParallelOver, expected: t.Type | None) -> Value:
         inner.can_skip = True
         inner.parameter(node.index, t.INT)
         inner.parameter(node.item, element)
+        take_key(inner, source, inner.variables[node.item.text], block)
         if isinstance(written, n.Catch):
             fields = [(field.name, field.type) for field in CAUGHT.fields]
             inner.parameter(written.name, record([*fields, ("index", t.INT), ("row", element)]))

@@ -4,14 +4,15 @@ A branch works in a layer of its own, so entering and merging cost only what the
 A variable with no binding has not been assigned on every path.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import Struct
 
 from luma.compiler.checker.relations import Types
 from luma.compiler.ir import Local, Rope, Step
+from luma.compiler.syntax.nodes import Node
 from luma.core import types as t
-from luma.core.diagnostics import Span
+from luma.core.diagnostics import Diagnostic, Span
 from luma.vm.opcodes import Op
 
 Path = tuple[Hashable, ...]
@@ -40,6 +41,11 @@ class Variable:
         self.field_of: Local | None = None
         """In a rule, the object of which this is a field."""
         self.used = False
+        self.sensitive = False
+        """It was once given a value made from a `@sensitive` one."""
+        self.source: Node | None = None
+        self.trial: Callable[[tuple[t.Type, ...]], list[Diagnostic]] | None = None
+        """If it holds one lambda, its `source`: what is wrong with it for such arguments."""
         self.keyed: set[Variable] = set()
         """Those with a fact about the entry that this variable selects."""
 

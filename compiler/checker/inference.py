@@ -50,6 +50,9 @@ class Inference:
             case t.TupleType(patterns), t.TupleType(items):
                 for each, item in zip(patterns, items, strict=False):
                     self.learn(each, item)
+            case t.TupleType(patterns), t.ArrayType(item):
+                for each in patterns:
+                    self.learn(each, item)
             case t.ObjectType(fields), t.ObjectType():
                 for field in fields:
                     if given := field_of(shape, field.name):

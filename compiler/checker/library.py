@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from luma.compiler.checker.annotations import check_pattern
-from luma.compiler.checker.body import INVALID, Body, Role, Value
-from luma.compiler.checker.coercion import coerce, leak, require_data
+from luma.compiler.checker.body import INVALID, Body, Value
+from luma.compiler.checker.coercion import coerce, leak, require_data, towards
 from luma.compiler.checker.inference import Inference
+from luma.compiler.checker.lambdas import open_lambda
+from luma.compiler.checker.narrowing import refined, take_key
 from luma.compiler.checker.relations import Fit
 from luma.compiler.checker.report import counted
-from luma.compiler.checker.shapes import UNKNOWN
+from luma.compiler.checker.shapes import UNKNOWN, rebuild
 from luma.compiler.checker.type_syntax import resolve_data
 from luma.compiler.ir import Rope, Step, push
 from luma.compiler.syntax import nodes as n
@@ -20,11 +22,11 @@ from luma.core.diagnostics import Diagnostic
 from luma.core.effects import Purity
 from luma.stdlib.registry import LibraryFunction, find
 from luma.stdlib.signature import Parameter, Signature, parse_signature
-from luma.vm.bytecode import Form, LibraryCall
+from luma.vm.bytecode import LibraryCall
 from luma.vm.opcodes import Op
 
-LAMBDA = Role("a lambda", "lambdas are pure: use `for`, or `parallel over x in xs { … }`")
 _TAKE_SPOOLS = ("io.writeJsonl", "io.writeCsv")
+_KEEP_ITEMS = ("filter", "collections.sort", "collections.sortBy", "collections.reverse")
 _ROUNDS = 4
 
 
@@ -38,27 +40,20 @@ class _Attempt(Struct):
     lambdas: dict[int, Body]
     found: list[Diagnostic]
     fit: Fit
+    undecided: bool = False
+    """Only the run will tell whether its `json` holds ints or floats, so they stay as they are."""
 
 
 def abandon(body: Body, args: Sequence[n.Node]) -> Value:
     """Check the arguments of a call that has failed, for their own mistakes."""
     for arg in args:
         if isinstance(arg, n.Lambda):
-            open_lambda(body, arg, (UNKNOWN,) * len(arg.params), None)
+            open_lambda(body, arg, (UNKNOWN,) * len(arg.params)).check(arg.body)
         elif not isinstance(arg, n.Name | n.TypeValue) or (
             isinstance(arg, n.Name) and body.find(arg.text)
         ):
             body.check(arg.value if isinstance(arg, n.Spread) else arg)
     return INVALID
-
-
-def open_lambda(
-    body: Body, node: n.Lambda, takes: Sequence[t.Type], hint: t.Type | None
-) -> tuple[Body, Value]:
-    inner = body.inner(node, Form.LAMBDA, LAMBDA)
-    for name, type_ in zip(node.params, takes, strict=True):
-        inner.parameter(name, type_)
-    return inner, inner.check(node.body, hint)
 
 
 def call(body: Body, node: n.Call, function: LibraryFunction, expected: t.Type | None) -> Value:
@@ -81,8 +76,12 @@ def call(body: Body, node: n.Call, function: LibraryFunction, expected: t.Type |
     possible = [attempt for attempt in attempts if attempt.fit is not Fit.NO]
     chosen = possible[-1] if possible else attempts[-1] if _is_numeric(attempts) else attempts[0]
     body.report.found += chosen.found
+    chosen.undecided = bool(chosen.fit) and len({each.signature.result for each in possible}) > 1
+    mark = body.report.mark()
     value = _finish(body, node, function, chosen)
-    if chosen.fit and len({attempt.signature.result for attempt in possible}) > 1:
+    if any(found.code is Code.SECRET_LEAK for found in body.report.found[mark:]):
+        return INVALID
+    if chosen.undecided:
         value.type = t.JSON if body.types.is_data(value.type) else value.type
     return value
 
@@ -127,7 +126,7 @@ def _attempt(
         inference.learn(parameter.type, values[at].type, exactly=parameter.passing == "type")
     mark, lambdas = body.report.mark(), {}
     for at, wanted in functions.items():
-        lambdas[at], values[at] = _function(body, pairs[at][1], wanted, inference, hints)
+        lambdas[at], values[at] = _function(body, pairs[at][1], wanted, values[0], inference, hints)
     fits = [
         body.types.fit(value.type, inference.apply(_wanted(parameter)))
         for (parameter, _), value in zip(pairs, values, strict=True)
@@ -166,7 +165,12 @@ def _argument(body: Body, parameter: Parameter, node: n.Node, hint: t.Type) -> V
 
 
 def _function(
-    body: Body, node: n.Node, wanted: t.FunctionType, inference: Inference, hints: Inference
+    body: Body,
+    node: n.Node,
+    wanted: t.FunctionType,
+    source: Value,
+    inference: Inference,
+    hints: Inference,
 ) -> tuple[Body, Value]:
     """Check a lambda until its result tells nothing new of its parameters, as `reduce` needs."""
     written = _as_lambda(body, node, len(wanted.parameters))
@@ -175,7 +179,10 @@ def _function(
     for round_ in range(_ROUNDS + 1):
         body.report.take_back(mark)
         takes = [inference.apply(type_) for type_ in wanted.parameters]
-        inner, value = open_lambda(body, written, takes, hints.hint(wanted.result))
+        inner = open_lambda(body, written, takes)
+        if source.keys_of:
+            take_key(inner, source, inner.variables[written.params[-1].text], written)
+        value = towards(inner, written.body, hints.hint(wanted.result))
         if body.types.holds_unknown(value.type):
             inference.spoil(wanted.result)
             break
@@ -197,8 +204,10 @@ def _as_lambda(body: Body, node: n.Node, count: int) -> n.Lambda:
         return n.Lambda(span, params, n.Call(span, node, [n.Name(span, p.text) for p in params]))
     if not isinstance(node, n.ErrorExpr):
         example = "x => …" if count == 1 else "(total, x) => …"
+        indexed = count == 1 and isinstance(node, n.Lambda) and len(node.params) == 2
+        position = "; for positions too, use `for i, x in xs` or `range(len(xs))`" * indexed
         message = f"this must be a lambda of {counted(count, 'parameter')}"
-        body.error(Code.TYPE_ERROR, message, span, help=f"write `{example}`")
+        body.error(Code.TYPE_ERROR, message, span, help=f"write `{example}`{position}")
     abandon(body, [node])
     return n.Lambda(span, params, n.ErrorExpr(span))
 
@@ -230,6 +239,10 @@ def _finish(body: Body, node: n.Call, function: LibraryFunction, attempt: _Attem
     value = Value(
         result, [code, Step(Op.CALL_LIBRARY, span, LibraryCall(function.name, len(code)))]
     )
+    if function.name == "collections.keys":
+        value.keys_of = attempt.values[0]
+    elif function.name in _KEEP_ITEMS:
+        value.keys_of = attempt.values[0].keys_of
     if function.lazy and (twin := find(function.lazy)):
         value.streamed = [code, Step(Op.CALL_LIBRARY, span, LibraryCall(twin.name, len(code)))]
         value.rows = function.access is not None
@@ -246,9 +259,11 @@ def _passed(body: Body, function: LibraryFunction, attempt: _Attempt, at: int) -
         return value.code
     if types.has_secret(value.type) and not types.has_secret(wanted):
         return leak(body, node, f"`{function.name}`").code
-    if (function.access or attempt.inference.passed) and types.is_data(wanted):
-        require_data(body, value, node, what)
+    only_data = (function.access or attempt.inference.passed) and types.is_data(wanted)
+    if only_data and not require_data(body, value, node, what):
+        return ()
     target = attempt.inference.apply(wanted)
+    target = _any_number(target) if attempt.undecided else target
     if inner := attempt.lambdas.get(at):
         written = node.body if isinstance(node, n.Lambda) else node
         inner.give(coerce(inner, value, written, target, f"the result of {what}").code, node.span)
@@ -261,8 +276,12 @@ def _passed(body: Body, function: LibraryFunction, attempt: _Attempt, at: int) -
     return coerce(body, value, node, target, what).code
 
 
+def _any_number(type_: t.Type) -> t.Type:
+    return t.UnionType((t.INT, t.FLOAT)) if type_ == t.FLOAT else rebuild(type_, _any_number)
+
+
 def _filtered(attempt: _Attempt) -> t.Type | None:
     """What passes `x => x != null` is not null, and likewise for the other tests that narrow."""
     inner, test = attempt.lambdas[1], attempt.values[1]
     bindings = [test.yes.get(variable) for variable in inner.variables.values()]
-    return t.ArrayType(bindings[0].type) if bindings[0] else None
+    return t.ArrayType(refined(inner, bindings[0])) if bindings[0] else None

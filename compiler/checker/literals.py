@@ -5,8 +5,9 @@ from itertools import groupby
 
 from msgspec import UNSET
 
+from luma.compiler.checker import hunches
 from luma.compiler.checker.body import INVALID, Body, Value, checks, known
-from luma.compiler.checker.coercion import coerce, leak
+from luma.compiler.checker.coercion import coerce, leak, towards
 from luma.compiler.checker.shapes import Literals, field_of, one_of, record, show
 from luma.compiler.ir import Rope, Step, push
 from luma.compiler.syntax import nodes as n
@@ -17,6 +18,7 @@ from luma.core.values import MAX_INT, to_text
 from luma.vm.opcodes import Op
 
 _MOST_SHAPES = 64
+_LONGEST_ROW = 8
 _LONGEST_FOLD = 1 << 16
 
 
@@ -77,7 +79,7 @@ def _template(body: Body, node: n.Template, expected: t.Type | None) -> Value:
 
 def _inserted(body: Body, node: n.Node) -> Value:
     value = body.check(node)
-    _refuse_dollar(body, node, value)
+    hunches.dollar(body, node, value)
     others = body.types.contents(value.type) - {t.SECRET}
     attachable = one_of([t.MEDIA, t.ArrayType(t.MEDIA), t.STRING, t.NULL])
     if others and not body.types.within(value.type, attachable):
@@ -85,17 +87,6 @@ def _inserted(body: Body, node: n.Node) -> Value:
         message = f"{show(value.type)} cannot be put in a string"
         return body.error(Code.TYPE_ERROR, message, node.span, help=help_)
     return value
-
-
-def _refuse_dollar(body: Body, node: n.Node, value: Value) -> None:
-    """`"${total}"` is an amount of money. Before what is not a number, the `$` is a habit."""
-    source, start = node.span.source, node.span.start
-    if not source.text.startswith("${", start - 2) or node.span.text.startswith("numeric.format"):
-        return
-    if body.types.kinds(value.type).isdisjoint({"int", "float", "json", "unknown"}):
-        help_ = 'write `"{name}"`; for a dollar sign before it, write `"\\u0024{name}"`'
-        span = Span(source, start - 2, start - 1)
-        body.error(Code.SYNTAX_ERROR, "an interpolation needs no `$`", span, help=help_)
 
 
 def common(body: Body, types: Sequence[t.Type], expected: t.Type | None) -> t.Type:
@@ -130,10 +121,14 @@ def _built(span: Span, type_: t.Type, values: Sequence[Value], keys: Sequence[st
 def _array(body: Body, node: n.Array, expected: t.Type | None) -> Value:
     hints, types = _hints(body, expected), body.types
     spreads = any(isinstance(item, n.Spread) for item in node.items)
-    for hint in hints:
-        if isinstance(hint, t.TupleType) and len(hint.items) == len(node.items) and not spreads:
-            values = [body.check(*pair) for pair in zip(node.items, hint.items, strict=True)]
-            return _built(node.span, t.TupleType(tuple(v.type for v in values)), values, None)
+    tuples = [hint.items for hint in hints if isinstance(hint, t.TupleType)]
+    fitting = next((items for items in tuples if len(items) == len(node.items)), None)
+    arrays = any(isinstance(hint, t.ArrayType) for hint in hints)
+    if not spreads and node.items and (fitting or (tuples and not arrays)):
+        parts = fitting or (t.NEVER,) * len(node.items)
+        return _tuple(
+            node.span, [towards(body, *pair) for pair in zip(node.items, parts, strict=True)]
+        )
     wanted = one_of(hint.item for hint in hints if isinstance(hint, t.ArrayType))
     pieces: list[Value] = []
     items: list[t.Type] = []
@@ -143,7 +138,9 @@ def _array(body: Body, node: n.Array, expected: t.Type | None) -> Value:
             items += [types.item(value.type) for value in spread_arrays]
             pieces += spread_arrays
         else:
-            values = [body.check(item, wanted) for item in run]
+            values = [towards(body, item, wanted) for item in run]
+            if not (spreads or arrays) and _is_row(body, values):
+                return _tuple(node.span, values)
             items += [value.type for value in values]
             pieces.append(_built(node.span, t.NEVER, values, None))
     if any(piece is INVALID for piece in pieces):
@@ -152,6 +149,18 @@ def _array(body: Body, node: n.Array, expected: t.Type | None) -> Value:
     code = [first.code, [[piece.code, Step(Op.CONCAT, node.span)] for piece in rest]]
     type_ = t.ArrayType(common(body, items, wanted))
     return Value(type_, code) if rest else Value(type_, first.code, first.constant)
+
+
+def _tuple(span: Span, values: Sequence[Value]) -> Value:
+    return _built(span, t.TupleType(tuple(value.type for value in values)), values, None)
+
+
+def _is_row(body: Body, values: Sequence[Value]) -> bool:
+    """A few values of different kinds, such as `[name, count]`, keep their places."""
+    if not 1 < len(values) <= _LONGEST_ROW:
+        return False
+    kinds = {kind for value in values for kind in body.types.kinds(value.type)}
+    return len({"float" if kind == "int" else kind for kind in kinds} - {"null", "unknown"}) > 1
 
 
 def _spread_array(body: Body, node: n.Node, expected: t.Type | None) -> Value:
@@ -170,7 +179,7 @@ def as_array(body: Body, value: Value, node: n.Node, what: str) -> Value:
         item = t.JSON if types.is_json(value.type) else types.item(value.type)
         return coerce(body, value, node, t.ArrayType(item), what)
     help_ = {
-        "object": "use `collections.keys(…)`, `collections.values(…)` or `collections.entries(…)`",
+        "object": "use `collections.keys(…)` or `collections.values(…)`, or `for key, value in …`",
         "int": "count with `range(n)`",
         "string": "cut it up with `string.split(…)`, `string.lines(…)` or `string.chunk(…)`",
     }.get(min(types.kinds(value.type)), "")
@@ -189,7 +198,7 @@ def _object(body: Body, node: n.Object, expected: t.Type | None) -> Value:
         entries = [e for e in run if isinstance(e, n.Entry) and _first(body, e.key, seen)]
         if entries:
             keys = [entry.key.text for entry in entries]
-            values = [body.check(e.value, _field_hint(hints, e.key.text)) for e in entries]
+            values = [towards(body, e.value, _field_hint(hints, e.key.text)) for e in entries]
             type_ = record(zip(keys, (value.type for value in values), strict=True))
             pieces.append(_built(node.span, type_, values, keys))
     whole, *rest = pieces or [_built(node.span, record([]), [], [])]

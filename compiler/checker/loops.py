@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+from luma.compiler.checker import hunches
 from luma.compiler.checker.access import condition
 from luma.compiler.checker.body import Body, Loop, Use, Value, runs
 from luma.compiler.checker.flow import Binding, Changes
 from luma.compiler.checker.literals import as_array
+from luma.compiler.checker.narrowing import take_key
 from luma.compiler.checker.shapes import UNKNOWN, widen
 from luma.compiler.checker.statements import nothing
 from luma.compiler.ir import Local, Rope, Step, either, flatten, push
@@ -14,9 +16,11 @@ from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.effects import Purity
 from luma.stdlib.registry import find
+from luma.vm.bytecode import LibraryCall
 from luma.vm.opcodes import Op
 
 _ROUNDS = 8
+_ENTRIES = LibraryCall("collections.entries", 1)
 _Pass = Callable[[Loop], tuple[Rope, Changes | None]]
 """Checks a loop once. Gives its code, and what holds if it ends by itself, if it can."""
 
@@ -67,22 +71,30 @@ def _widened(body: Body, head: Changes, loop: Loop, hurry: bool) -> Changes:
     return wider
 
 
-def elements(body: Body, node: n.Node, what: str) -> tuple[Value, t.Type]:
+def elements(body: Body, source: Value, node: n.Node, what: str) -> tuple[Value, t.Type]:
     """The array that a loop runs over, and the type of its elements."""
-    source = as_array(body, body.check(node), node, what)
+    source = as_array(body, source, node, what)
     return source, UNKNOWN if body.types.is_unknown(source.type) else body.types.item(source.type)
 
 
 @runs(n.For)
 def _for(body: Body, node: n.For, use: Use, expected: t.Type | None) -> Value:
-    source, item = elements(body, node.source, "what `for` runs over")
+    span, source = node.span, body.check(node.source)
+    pairing, position = Step(Op.ENUMERATE, span), t.INT
+    if node.index and body.types.kinds(source.type) == {"object"}:
+        pairing, position = Step(Op.CALL_LIBRARY, span, _ENTRIES), t.STRING
+        item = body.types.entry(source.type)
+    else:
+        source, item = elements(body, source, node.source, "what `for` runs over")
+        hunches.unpacked_pair(body, node)
     iterable = source.spooled or (not source.rows and source.streamed) or source.code
-    span = node.span
 
     def check(loop: Loop) -> tuple[Rope, Changes]:
         with body.naming(span, node.index, node.item):
-            index = node.index and body.introduce(node.index, t.INT).local
-            element = body.introduce(node.item, item).local
+            index = node.index and body.introduce(node.index, position).local
+            variable = body.introduce(node.item, item)
+            take_key(body, source, variable, node.body)
+            element = variable.local
             block = body.run(node.body, Use.DISCARD).code
         start: Rope = Step(Op.FOR, span, element)
         if index:
@@ -96,7 +108,7 @@ def _for(body: Body, node: n.For, use: Use, expected: t.Type | None) -> Value:
                 ]
                 for at, to in enumerate((index, element))
             ]
-            start = [Step(Op.ENUMERATE, span), Step(Op.FOR, span, pair), parts]
+            start = [pairing, Step(Op.FOR, span, pair), parts]
         return [iterable, start, block, Step(Op.END, span)], {}
 
     return _settle(body, node, use, check)

@@ -1,5 +1,7 @@
 """Gives each file its scope: what it declares, and what it imports."""
 
+from collections.abc import Iterator
+
 from luma.compiler.checker.report import a
 from luma.compiler.checker.symbols import (
     Constant,
@@ -42,6 +44,8 @@ def gather(unit: Unit, files: list[File]) -> None:
                 unit.symbols.append(symbol)
                 if isinstance(symbol, Declared) and symbol.kind == "agent":
                     _add_agent(unit, symbol)
+        if "sensitive" in file.source.text:
+            unit.sensitive.update(_sensitive_names(file.module))
         if file.damaged:
             _doubt(scope)
 
@@ -71,7 +75,6 @@ def _symbol(unit: Unit, scope: Scope, item: n.Node, is_entry: bool) -> Symbol | 
         unit.report.add(Code.SYNTAX_ERROR, message, item.name.span, help=help_)
     match item:
         case n.Schema() | n.SchemaAlias():
-            unit.has_sensitive |= isinstance(item, n.Schema) and _has_sensitive(item)
             return Schema(item, scope)
         case n.Config() | n.Contract():
             return Declared(item, scope)
@@ -90,9 +93,10 @@ def _symbol(unit: Unit, scope: Scope, item: n.Node, is_entry: bool) -> Symbol | 
     return None
 
 
-def _has_sensitive(node: n.Schema) -> bool:
-    fields = [member for member in node.body.members if isinstance(member, n.Field)]
-    return any(each.name.text == "sensitive" for field in fields for each in field.annotations)
+def _sensitive_names(module: n.Module) -> Iterator[str]:
+    for node in n.descendants(module):
+        if isinstance(node, n.Field | n.Input | n.Param):
+            yield from (node.name.text for a in node.annotations if a.name.text == "sensitive")
 
 
 def _add_agent(unit: Unit, agent: Declared) -> None:
@@ -133,10 +137,6 @@ def _import(unit: Unit, scope: Scope, node: n.Import, other: Scope | None) -> No
 
 
 def _doubt(scope: Scope) -> None:
-    waiting: list[n.Node] = [scope.file.module]
-    while waiting:
-        node = waiting.pop()
+    for node in n.descendants(scope.file.module):
         if isinstance(node, n.Broken):
             scope.doubtful.update(name.text for name in node.names)
-        else:
-            waiting += n.children(node)

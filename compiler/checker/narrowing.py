@@ -1,9 +1,12 @@
 """What a test teaches about the value that it looks at."""
 
+from msgspec.structs import replace
+
 from luma.compiler.checker.body import Body, Value
-from luma.compiler.checker.flow import Changes, Fact, Part
-from luma.compiler.checker.shapes import Literals, field_of, one_of
+from luma.compiler.checker.flow import Binding, Changes, Fact, Part, Path, Variable
+from luma.compiler.checker.shapes import Literals, field_of, one_of, widen
 from luma.compiler.ir import Local, Step
+from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.diagnostics import Span
 from luma.vm.opcodes import Op
@@ -40,9 +43,82 @@ def _with_field(body: Body, owner: t.Type, name: str, type_: t.Type) -> t.Type:
             return types.overlap(t.NULL, type_)
         shape = types.bare(member)
         field = field_of(shape, name) if isinstance(shape, t.ObjectType) else None
-        return not field or types.overlap(field.type, type_)
+        if isinstance(shape, t.ObjectType):
+            return types.overlap(field.type if field else t.NULL, type_)
+        return True
 
     return types.keep(owner, may_have)
+
+
+def has_key(body: Body, owner: Value, key: str | int | Part) -> tuple[Changes, Changes]:
+    """What holds if the object `owner` has `key`, and what holds if it has not."""
+    types = body.types
+    shapes = [types.bare(member) for member in types.members(owner.type)]
+    if isinstance(key, str) and all(isinstance(shape, t.ObjectType) for shape in shapes):
+
+        def has(member: t.Type) -> bool:
+            shape = types.bare(member)
+            return isinstance(shape, t.ObjectType) and field_of(shape, key) is not None
+
+        with_key, without = (
+            types.keep(owner.type, has),
+            types.keep(owner.type, lambda m: not has(m)),
+        )
+        return narrowed(body, owner, with_key), narrowed(body, owner, without)
+    yes: Changes = {}
+    if owner.part and (entry := types.entry(owner.type)) != t.NEVER:
+        body.flow.narrow(yes, Part(owner.part.variable, (*owner.part.path, key)), Fact(entry))
+    return yes, {}
+
+
+def take_key(body: Body, source: Value, element: Variable, block: n.Node) -> None:
+    """If `source` is an object's keys, then within `block` the entry at `element` is there."""
+    owner = source.keys_of
+    if owner and owner.part and body.types.only(owner.type, "object"):
+        names = {variable.name for variable in owner.part.variables()}
+        if names.isdisjoint(n.assigned_names(block)):
+            body.flow.update(has_key(body, owner, Part(element))[0])
+
+
+def refined(body: Body, binding: Binding) -> t.Type:
+    """A variable's type, with what is known of its fields written into it."""
+    type_ = binding.type
+    for path, fact in binding.facts.items():
+        if path and not any(known.holder for known in binding.facts.values()):
+            type_ = _with_part(body, type_, path, widen(fact.type))
+    return type_
+
+
+def _with_part(body: Body, whole: t.Type, path: Path, part: t.Type) -> t.Type:
+    types = body.types
+    if not path:
+        kept = types.keep(whole, lambda member: types.overlap(member, part))
+        return whole if kept == t.NEVER else kept
+    members = []
+    for member in types.members(whole):
+        shape = types.bare(member)
+        if isinstance(shape, t.ObjectType):
+            fields = tuple(
+                replace(f, type=_with_part(body, f.type, path[1:], part))
+                if f.name == path[0]
+                else f
+                for f in shape.fields
+            )
+            member = member if fields == shape.fields else replace(shape, fields=fields)
+        members.append(member)
+    return whole if tuple(members) == types.members(whole) else one_of(members)
+
+
+def only_among(body: Body, value: Value, constants: list[object]) -> Changes:
+    """The first half of `among`, in a time that does not grow with the size of an enum."""
+    shape = body.types.bare(value.type)
+    if not isinstance(shape, t.EnumType):
+        return among(body, value, constants)[0]
+    values = body.types.values(shape)
+    inside = tuple(dict.fromkeys(c for c in constants if isinstance(c, str) and c in values))
+    if len(inside) == len(values):
+        return {}
+    return narrowed(body, value, type(shape)(inside) if inside else t.NEVER)
 
 
 def among(body: Body, value: Value, constants: list[object]) -> tuple[Changes, Changes]:

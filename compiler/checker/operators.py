@@ -1,13 +1,16 @@
 """Arithmetic, comparison, logic, `??`, `? :`, `is` and `as`."""
 
+import operator
+from typing import Any
+
 from msgspec import UNSET
 
-from luma.compiler.checker.access import condition
+from luma.compiler.checker.access import as_key, condition
 from luma.compiler.checker.body import INVALID, Body, Value, checks, known
-from luma.compiler.checker.coercion import NULL_HELP, coerce, leak, require_data
-from luma.compiler.checker.flow import Changes, Fact, Part
+from luma.compiler.checker.coercion import NULL_HELP, coerce, leak, require_data, towards
+from luma.compiler.checker.flow import Changes
 from luma.compiler.checker.literals import common, folded_text
-from luma.compiler.checker.narrowing import among, narrowed
+from luma.compiler.checker.narrowing import among, has_key, narrowed
 from luma.compiler.checker.relations import Fit
 from luma.compiler.checker.shapes import Literals, one_of, show, widen
 from luma.compiler.checker.type_syntax import resolve_data
@@ -22,12 +25,13 @@ from luma.vm.opcodes import Op
 _INT_OPS = {"+": Op.ADD_INT, "-": Op.SUB_INT, "*": Op.MUL_INT, "%": Op.MOD}
 _FLOAT_OPS = {"+": Op.ADD_FLOAT, "-": Op.SUB_FLOAT, "*": Op.MUL_FLOAT, "/": Op.DIV, "%": Op.MOD}
 _ORDERS = {"<": Op.LT, "<=": Op.LE, ">": Op.GT, ">=": Op.GE}
+_FOLDS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _NUMBERS = ("int", "float")
 _ADVICE = {
     ("+", "string"): 'interpolate instead, as in `"total: {n}"`',
     ("+", "array"): "to add one item, write `xs + [item]`",
     ("+", "object"): "merge objects with `{...a, ...b}`",
-    ("+", "media"): 'interpolate instead, as in `"Read {page}"`',
+    ("+", "secret"): 'interpolate instead, as in `"Bearer {key}"`',
     ("*", "string"): "use `string.repeat(text, times)`",
     ("%", "string"): 'interpolate instead, as in `"total: {n}"`',
     ("-", "string"): "for dates, use `date.diffDays(a, b)`",
@@ -59,7 +63,7 @@ def operate(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
     if body.types.is_unknown(left.type, right.type):
         return Value(t.BOOL, ()) if compares else INVALID
     if node.op in ("==", "!="):
-        same = equals(body, left, right, node.left, node.right, node.op_span)
+        same = _equals(body, node, left, right)
         return same if node.op == "==" else negated(same, node.op_span)
     if node.op == "in":
         return _membership(body, node, left, right)
@@ -70,8 +74,20 @@ def operate(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
     if not (chosen := _choose(body, node.op, left.type, right.type)):
         return _mismatch(body, node, left, right)
     op, result = chosen
-    step = Step(op, node.op_span, node.op if op is Op.BINARY_ANY else None)
+    if result == t.INT and (number := _folded(node.op, left.constant, right.constant)) is not None:
+        return known(node.span, result, number)
+    step = Step(
+        op, node.op_span, node.op if op is Op.BINARY_ANY else 2 if op is Op.PROMPT else None
+    )
     return Value(result, [left.code, right.code, step])
+
+
+def _folded(op: str, left: Any, right: Any) -> int | None:
+    """So that `60 * 60` can stand where a literal must. What would fail waits until run time."""
+    if op not in _FOLDS or type(left) is not int or type(right) is not int:
+        return None
+    number: int = _FOLDS[op](left, right)
+    return number if MIN_INT <= number <= MAX_INT else None
 
 
 def _choose(body: Body, op: str, left: t.Type, right: t.Type) -> tuple[Op, t.Type] | None:
@@ -92,6 +108,8 @@ def _choose(body: Body, op: str, left: t.Type, right: t.Type) -> tuple[Op, t.Typ
         return _FLOAT_OPS[op], t.FLOAT
     elif op == "+" and kinds <= {"string", "secret"}:
         return Op.CONCAT, t.SECRET if "secret" in kinds else t.STRING
+    elif op == "+" and kinds <= {"string", "media"}:
+        return Op.PROMPT, t.MEDIA
     elif op == "+" and kinds == {"array"}:
         return Op.CONCAT, t.ArrayType(types.join([types.item(left), types.item(right)]))
     return None
@@ -109,21 +127,29 @@ def _mismatch(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
     return body.error(Code.TYPE_ERROR, message, node.op_span, help=help_)
 
 
-def equals(body: Body, left: Value, right: Value, one: n.Node, other: n.Node, span: Span) -> Value:
-    types = body.types
+def _equals(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
+    types, written = body.types, node.right
     if left.constant is not UNSET and right.constant is UNSET:
-        left, right, one, other = right, left, other, one
-    if right.constant is None:
-        code: Rope = [left.code, Step(Op.IS_NULL, span)]
-    else:
-        comparable(body, left.type, right.type, other)
-        kinds = (types.kinds(left.type) | types.kinds(right.type)) - {"null"}
-        plain = any(kinds <= group for group in ({"string", "secret"}, {*_NUMBERS}, {"bool"}))
-        code = [left.code, right.code, Step(Op.EQ if plain else Op.EQ_ANY, span)]
-    if right.constant is UNSET:
+        left, right, written = right, left, node.left
+    code = equality(body, left, right, written, node.op_span)
+    if right.constant is not UNSET:
+        yes, no = among(body, left, [right.constant])
+        return Value(t.BOOL, code, yes=yes, no=no)
+    if types.may_be_null(left.type) == types.may_be_null(right.type):
         return Value(t.BOOL, code)
-    yes, no = among(body, left, [right.constant])
-    return Value(t.BOOL, code, yes=yes, no=no)
+    nullable = left if types.may_be_null(left.type) else right
+    return Value(t.BOOL, code, yes=among(body, nullable, [None])[1])
+
+
+def equality(body: Body, left: Value, right: Value, written: n.Node, span: Span) -> Rope:
+    """The code that compares `left` with `right`, which is `written`."""
+    types = body.types
+    if right.constant is None:
+        return [left.code, Step(Op.IS_NULL, span)]
+    comparable(body, left.type, right.type, written)
+    kinds = (types.kinds(left.type) | types.kinds(right.type)) - {"null"}
+    plain = any(kinds <= group for group in ({"string", "secret"}, {*_NUMBERS}, {"bool"}))
+    return [left.code, right.code, Step(Op.EQ if plain else Op.EQ_ANY, span)]
 
 
 def comparable(body: Body, left: t.Type, right: t.Type, node: n.Node) -> None:
@@ -156,12 +182,10 @@ def _membership(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
     yes: Changes = {}
     no: Changes = {}
     if types.only(right.type, "string", "object"):
-        left, plain = coerce(body, left, node.left, t.STRING, "the left side of this `in`"), True
-        key = left.constant if isinstance(left.constant, str) else left.part
-        if key is not None and right.part and types.only(right.type, "object"):
-            part = Part(right.part.variable, (*right.part.path, key))
-            if all(isinstance(types.bare(m), t.MapType) for m in types.members(right.type)):
-                body.flow.narrow(yes, part, Fact(types.entry(right.type)))
+        key = left.constant if type(left.constant) in (str, int) else left.part
+        left, plain = as_key(body, left, node.left, right.type, "the left side of this `in`"), True
+        if key is not None and types.only(right.type, "object"):
+            yes, no = has_key(body, right, key)
     elif types.only(right.type, "array", "json") and types.is_data(one_of([left.type, right.type])):
         item = t.JSON if types.is_json(right.type) else types.item(right.type)
         spelt = item.values if type(item) is Literals and isinstance(node.right, n.Array) else ()
@@ -221,7 +245,7 @@ def _conditional(body: Body, node: n.Conditional, expected: t.Type | None) -> Va
     arms = []
     for facts, arm in ((test.yes, node.then), (test.no, node.otherwise)):
         body.flow.push(facts)
-        arms.append(body.check(arm, expected))
+        arms.append(towards(body, arm, expected))
         body.flow.pop()
     type_ = common(body, [arm.type for arm in arms], expected)
     return Value(type_, either(node.span, test.code, arms[0].code, arms[1].code))

@@ -117,8 +117,8 @@ class Types(Shapes):
                 return _verdict((a, b) in _WIDENINGS)
             case t.EnumType(), t.ScalarType(name):
                 return _verdict(name in ("string", "secret"))
-            case t.EnumType(some), t.EnumType(every):
-                return _verdict(set(some) <= set(every))
+            case t.EnumType(), t.EnumType():
+                return _verdict(self.values(source) <= self.values(target))
             case t.AgentType(), t.AgentType(name):
                 return _verdict(not name)
             case t.FunctionType(takes, gives), t.FunctionType(given, wanted):
@@ -131,6 +131,8 @@ class Types(Shapes):
                 pairs = [(a, b)]
             case t.TupleType(items), t.ArrayType(item):
                 pairs = [(each, item) for each in items]
+            case t.ArrayType(item), t.TupleType(items):
+                return max(Fit.CHECK, *(self.fit(item, each) for each in items))
             case t.TupleType(some), t.TupleType(others) if len(some) == len(others):
                 pairs = zip(some, others, strict=True)
             case t.ObjectType(fields), t.MapType(value):
@@ -163,11 +165,7 @@ class Types(Shapes):
     def warns(self, type_: t.Type) -> bool:
         """Whether a value of this type can be flagged."""
         if type_ not in self._warns:
-            self._warns[type_] = any(
-                _warns(part.rules, part.whens if isinstance(part, t.ObjectType) else ())
-                for part in t.walk(type_, self.schemas)
-                if isinstance(part, t.ObjectType | t.RuledType)
-            )
+            self._warns[type_] = t.can_warn(type_, self.schemas)
         return self._warns[type_]
 
     def overlap(self, left: t.Type, right: t.Type) -> bool:
@@ -177,7 +175,7 @@ class Types(Shapes):
     def _overlap(self, left: t.Type, right: t.Type) -> bool:
         a, b = self.bare(left), self.bare(right)
         if isinstance(a, t.EnumType) and isinstance(b, t.EnumType):
-            return not set(a.values).isdisjoint(b.values)
+            return not self.values(a).isdisjoint(self.values(b))
         kinds = {_ALIKE.get(kind, kind) for kind in self.kinds(a) | self.kinds(b)}
         return len(kinds) == 1 or "json" in kinds or "unknown" in kinds
 
@@ -270,9 +268,3 @@ def _is_literal(member: t.Type) -> bool:
 
 def _verdict(fits: bool) -> Fit:
     return Fit.SAME if fits else Fit.NO
-
-
-def _warns(rules: Iterable[t.Rule], whens: Iterable[Iterable[t.Branch]]) -> bool:
-    return any(rule.warn for rule in rules) or any(
-        _warns(branch.rules, branch.whens) for when in whens for branch in when
-    )

@@ -1,6 +1,5 @@
 """Defines schemas: objects, with what they extend, and aliases, tagged or not."""
 
-from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
@@ -51,11 +50,16 @@ def _object(body: Body, node: n.Schema, name: str) -> t.Type:
         return UNKNOWN
     if body.unit.index:
         body.unit.index.fields(name, fields.values(), [base.name for base, _ in bases if base])
-    setting = rules.Setting(fields, set(_defaulted(node.body)))
+    whens = [member for member in node.body.members if isinstance(member, n.When)]
+    parts = (part for when in whens for part in n.descendants(when))
+    shape = t.ObjectType(tuple(field for field, _ in fields.values()))
+    setting = rules.Setting(
+        fields, shape, {p.field.text for p in parts if isinstance(p, n.Default)}
+    )
     branch = _branch(body, node.body, setting, None)
     inherited = [base for base, _ in bases if base]
     return t.ObjectType(
-        tuple(field for field, _ in fields.values()),
+        shape.fields,
         tuple(dict.fromkeys([*(rule for base in inherited for rule in base.rules), *branch.rules])),
         tuple(dict.fromkeys([*(when for base in inherited for when in base.whens), *branch.whens])),
         name,
@@ -110,16 +114,6 @@ def _check_aliases(body: Body, fields: _Fields) -> None:
                 )
 
 
-def _defaulted(node: n.Node) -> Iterator[str]:
-    waiting = [node]
-    while waiting:
-        current = waiting.pop()
-        if isinstance(current, n.Default):
-            yield current.field.text
-        elif isinstance(current, n.Members | n.When):
-            waiting += n.children(current)
-
-
 def _branch(body: Body, node: n.Members, setting: rules.Setting, test: int | None) -> t.Branch:
     """The rules between one pair of braces. Those of the schema itself have no conditions."""
     presence: dict[str, list[str]] = {"require": [], "forbid": []}
@@ -139,6 +133,8 @@ def _branch(body: Body, node: n.Members, setting: rules.Setting, test: int | Non
                 defaults.append(
                     (field.name, rules.conditional_default(body, member, field, setting))
                 )
+                if rules.always_fills(member):
+                    setting = replace(setting, filled=(*setting.filled, field.name))
     setting = replace(setting, required=(*setting.required, *presence["require"]))
     wheres = [
         Annotated(body, member.annotations, ON_RULE, "a `where`").graded(

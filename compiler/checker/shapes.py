@@ -23,6 +23,7 @@ class Shapes:
         self._members: dict[t.Type, tuple[t.Type, ...]] = {}
         self._contents: dict[t.Type, frozenset[t.Type]] = {}
         self._kinds: dict[t.Type, frozenset[str]] = {}
+        self._values: dict[t.Type, frozenset[str]] = {}
         self._spoilt: dict[t.Type, bool] = {}
         self._sizes: dict[t.Type, tuple[int, int]] = {}
 
@@ -56,6 +57,12 @@ class Shapes:
         found = self._kinds.get(type_)
         if found is None:
             found = self._kinds[type_] = frozenset(_kind(self.bare(m)) for m in self.members(type_))
+        return found
+
+    def values(self, enum: t.EnumType) -> frozenset[str]:
+        found = self._values.get(enum)
+        if found is None:
+            found = self._values[enum] = frozenset(enum.values)
         return found
 
     def only(self, type_: t.Type, *kinds: str) -> bool:

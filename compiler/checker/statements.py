@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from luma.compiler.checker import hunches, lambdas, sensitivity
 from luma.compiler.checker.access import read
 from luma.compiler.checker.body import INVALID, Body, Use, Value, known, runs
-from luma.compiler.checker.coercion import coerce, downcast, require_data
+from luma.compiler.checker.coercion import coerce, downcast, expect, require_data, towards
 from luma.compiler.checker.flow import Binding, Variable
 from luma.compiler.checker.operators import operate
 from luma.compiler.checker.relations import Fit, rules_of
@@ -95,7 +96,13 @@ def evaluate(body: Body, node: n.Node, use: Use, expected: t.Type | None) -> Val
 def _expression(body: Body, node: n.ExprStatement, use: Use, expected: t.Type | None) -> Value:
     if use is Use.RETURN and body.returns == t.NULL:
         return nothing(body, evaluate(body, node.value, Use.DISCARD, None).code, use, node.span)
-    return evaluate(body, node.value, use, expected)
+    if use is Use.KEEP and not isinstance(node.value, _BRANCHING):
+        return towards(body, node.value, expected)
+    mark = body.report.mark()
+    value = evaluate(body, node.value, use, expected)
+    if use is Use.DISCARD and body.report.mark() == mark:
+        hunches.discarded(body, node.value)
+    return value
 
 
 @runs(n.Broken)
@@ -124,6 +131,10 @@ def _fail(body: Body, node: n.Fail, use: Use, expected: t.Type | None) -> Value:
     caught = body.types.only(reason.type, "object") and body.types.is_data(reason.type)
     if not caught or body.types.fit(reason.type, CAUGHT) not in (Fit.SAME, Fit.DROP):
         reason = coerce(body, reason, node.value, t.STRING, "the message of `fail`")
+        if body.unit.sensitive and reason is not INVALID:
+            message = sensitivity.discreet(body, node.value)
+            reason = expect(body, message, t.STRING, "the message of `fail`")
+    body.exits -= bool(body.open_tries)  # Its handler goes on, so it does not end a loop around.
     return leave(body, [reason.code, Step(Op.FAIL, node.span)])
 
 
@@ -140,9 +151,12 @@ def _assign(body: Body, node: n.Assign, use: Use, expected: t.Type | None) -> Va
             return value
         if use is Use.RETURN and body.is_main and value.spooled and not declared:
             return deliver(body, value, node.value, use)
+        lambdas.keep(body, variable, node.value)
         if node.type and declared:
             value = downcast(body, value, node.value, declared)
         value = _store(body, variable, value, node.value, declared, node.target)
+    if body.unit.sensitive and body.live:
+        variable.sensitive |= sensitivity.taints(body, node.value, value.type)
     if use is Use.DISCARD or not body.live:
         return value
     unprintable = body.is_main and body.types.contents(value.type) - {t.SECRET}

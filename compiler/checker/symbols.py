@@ -1,5 +1,6 @@
 """What the names at the top of a file stand for."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from luma.compiler.checker.flow import Variable
@@ -28,6 +29,11 @@ class Scope:
         """Names that unreadable code, or an import that failed, may have declared."""
         self.incomplete = False
         """An import of a whole file failed, so any name may be missing."""
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        """The names that are assigned anywhere in the file."""
+        return n.assigned_names(self.file.module)
 
     def excuses(self, name: str) -> bool:
         return self.incomplete or name in self.doubtful

@@ -69,7 +69,9 @@ class Unit:
         self.totals: dict[n.Node, t.Type] = {}
         """What each lambda that feeds itself last gave, so that nested ones are not redone."""
         self.visits: Counter[n.Node] = Counter()
-        self.has_sensitive = False
+        self.open_trials = 0
+        self.sensitive: set[str] = set()
+        """The names of the fields, inputs and parameters that are `@sensitive`."""
 
     def pin(self, routine: Routine) -> int:
         self.pinned.append(routine)

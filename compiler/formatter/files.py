@@ -57,9 +57,10 @@ class _FilePrinter(Printer):
     def _item(self, item: n.Declaration | n.Statement) -> Doc:
         match item:
             case n.Input():
-                return [f"{item.kind} ", self._param(item)]
+                return [f"{item.kind} ", self._field(item)]
             case n.Const():
-                return [f"const {item.name.text} = ", self.expr(item.value)]
+                type_: Doc = [": ", self.type(item.type)] if item.type else ""
+                return [f"const {item.name.text}", type_, " = ", self.expr(item.value)]
             case n.Import(names=None):
                 return ["import ", self.expr(item.path)]
             case n.Import(names=list(names)):
@@ -80,12 +81,9 @@ class _FilePrinter(Printer):
         assert not isinstance(item, n.Import)
         return self.statement(item)
 
-    def _param(self, param: n.Param | n.Input) -> Doc:
-        return [param.name.text, ": ", self.type(param.type), self.after(" = ", param.default)]
-
     def _signature(self, callable: n.Function | n.Contract, end: int) -> Doc:
         start = callable.name.span.end
-        params = self.rows.bracketed(styles.ARGUMENTS, callable.params, self._param, start, end)
+        params = self.rows.bracketed(styles.ARGUMENTS, callable.params, self._field, start, end)
         returns: Doc = [" -> ", self.type(callable.returns)] if callable.returns else ""
         return [callable.name.text, group(params, returns), " "]
 
@@ -163,11 +161,11 @@ class _FilePrinter(Printer):
                 return [f"default {key(member.field)} = ", self.expr(member.value)]
         return member.span.text
 
-    def _field(self, field: n.Field) -> Doc:
+    def _field(self, field: n.Field | n.Param | n.Input) -> Doc:
         default = field.default.span.start if field.default else field.span.end
         before = [note for note in field.annotations if note.span.start < default]
         return [
-            key(field.name),
+            key(field.name) if isinstance(field, n.Field) else field.name.text,
             ": ",
             self.type(field.type),
             self._annotations(before, field.type),

@@ -102,7 +102,8 @@ class Printer:
                 dot = "?." if expr.optional else "."
                 return [self._operand(expr.target, "."), dot, expr.name.text]
             case n.Index():
-                return [self._operand(expr.target, "."), "[", self.expr(expr.index), "]"]
+                opener = "?.[" if expr.optional else "["
+                return [self._operand(expr.target, "."), opener, self.expr(expr.index), "]"]
             case n.Call():
                 callee = self._operand(expr.callee, ".")
                 return [callee, self.arguments(expr.args, expr.callee.span.end, expr.span.end)]

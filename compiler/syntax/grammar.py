@@ -80,15 +80,14 @@ def _function(span: Span, keywords: list[n.Ident], *rest: Any) -> n.Function:
     return n.Function(span, effect, Span(span.source, span.start, keywords[-1].span.end), *rest)
 
 
-def _field(
-    span: Span,
-    name: n.Ident,
-    type: n.Type,
-    annotations: list[n.Annotation],
-    default: n.Expr,
-    more: list[n.Annotation],
-) -> n.Field:
-    return n.Field(span, name, type, annotations + more, default)
+def _with_default(
+    span: Span, type: n.Type, before: list[n.Annotation], default: n.Expr, after: list[n.Annotation]
+) -> tuple[n.Type, list[n.Annotation], n.Expr]:
+    return type, before + after, default
+
+
+def _input(span: Span, keyword: Any, name: n.Ident, typed: tuple[Any, ...]) -> n.Input:
+    return n.Input(span, keyword.text, name, *typed)
 
 
 def _with_kind(node: Builder) -> Builder:
@@ -153,6 +152,7 @@ _EXPRESSIONS: dict[str, Builder | None] = {
     "postfix : postfix '.' NAME": n.Member,
     "postfix : postfix '?.' NAME": lambda s, target, name: n.Member(s, target, name, True),
     "postfix : postfix '[' expr ']'": n.Index,
+    "postfix : postfix '?.' '[' expr ']'": lambda s, target, at: n.Index(s, target, at, True),
     "postfix : postfix '(' arguments ')'": n.Call,
     "postfix : contract NAME '(' ')'": (
         lambda s, kind, name: n.ContractCall(s, kind.text, name, [])
@@ -176,6 +176,7 @@ _EXPRESSIONS: dict[str, Builder | None] = {
     **_bracketed("properties", "property", "separator"),
     "property : NAME": lambda s, name: n.Entry(s, name, n.Name(s, name.text), True),
     "property : key ':' expr": n.Entry,
+    "property : key ':' fan_out": n.Entry,
     "property : '...' expr": n.Spread,
     "key : NAME": None,
     "key : STRING": lambda s, string: n.Ident(s, string.value),
@@ -264,10 +265,9 @@ _SCHEMAS: dict[str, Builder | None] = {
     "annotation : '@' NAME '(' arguments ')'": n.Annotation,
     "schema_body : '{' members '}'": n.Members,
     **_bracketed("members", "member", "separator"),
-    "member : key ':' type annotations": lambda s, key, type, notes: n.Field(
-        s, key, type, notes, None
-    ),
-    "member : key ':' type annotations '=' expr annotations": _field,
+    "member : key ':' typed": lambda s, key, typed: n.Field(s, key, *typed),
+    "typed : type annotations": lambda s, type, notes: (type, notes, None),
+    "typed : type annotations '=' expr annotations": _with_default,
     "member : 'where' expr annotations": n.Where,
     "member : when": None,
     "member : `require` key": _with_kind(n.Presence),
@@ -283,9 +283,12 @@ _DECLARATIONS: dict[str, Builder | None] = {
     **_bracketed("items", "item", "'BREAK'"),
     "item : statement": None,
     "item : declaration": None,
-    "declaration : `input` NAME ':' type initial": _with_kind(n.Input),
-    "declaration : `context` NAME ':' type initial": _with_kind(n.Input),
+    "declaration : `input` NAME ':' typed": _input,
+    "declaration : `context` NAME ':' typed": _input,
     "declaration : 'const' NAME '=' expr": n.Const,
+    "declaration : 'const' NAME ':' type '=' expr": (
+        lambda s, name, type, value: n.Const(s, name, value, type)
+    ),
     "declaration : 'import' STRING": lambda s, path: n.Import(s, None, path),
     "declaration : 'import' '{' imported '}' 'from' STRING": n.Import,
     "declaration : 'test' STRING block": n.Test,
@@ -310,9 +313,7 @@ _DECLARATIONS: dict[str, Builder | None] = {
     "params : param_list": None,
     "params : param_list ','": _same,
     **_separated("param_list", "param"),
-    "param : NAME ':' type initial": n.Param,
-    "initial :": _nothing,
-    "initial : '=' expr": _same,
+    "param : NAME ':' typed": lambda s, name, typed: n.Param(s, name, *typed),
     "returns :": _nothing,
     "returns : '->' type": _same,
     **_bracketed("entries", "entry", "separator"),

@@ -144,7 +144,7 @@ _ASSIGNMENTS = [
     Rule(
         r"^(?P<at>(?P<x>N) .*\]) » [-+*/]?=(?! =)",
         _IMMUTABLE + "an element cannot be assigned",
-        "make a new value: append with `{x} += [value]`, or use `map` or `collections.groupBy`",
+        "make a new value: `{x} = collections.set({x}, key, value)`, or `{x} += [value]`",
     ),
     Rule(
         r"^(?P<at>(?P<x>N) \. (?P<field>N)) » [-+*/]?=",
@@ -168,11 +168,6 @@ _ASSIGNMENTS = [
         r"^(?P<x>N) (?P<at>(?P<op>\?\?|\|\||&&) » =)",
         "Luma has no `{op}=`",
         "write `{x} = {x} {op} …`",
-    ),
-    Rule(
-        r"^const (?P<x>N) » :",
-        "a constant takes its type from its value",
-        "write `const {x} = …`, and add `as Type` if need be",
     ),
     Rule(
         r"^(?P<x>N) : (?P<t>.*) » (?:⏎|$)",
@@ -384,7 +379,6 @@ _EXPRESSIONS = [
         "Luma has no `value!`",
         "write `value ?? fallback`, or test `!= null` first",
     ),
-    Rule(r"\?\. » \[", "Luma has no `?.[…]`", "test `!= null` first, or write `(xs ?? [])[0]`"),
     Rule(r"(?P<at>» \. (?P<n>\d+))", "a number starts with a digit", "write `0.{n}`", "BAD_VALUE"),
     Rule(r"(?P<at>(?P<n>\d+) \.) »", "a decimal point needs a digit after it", "write `{n}.0`"),
     Rule(r"(?P<at>\. » (?P<n>\d+))", "an element is read with an index", "write `[{n}]`"),
@@ -402,7 +396,7 @@ _EXPRESSIONS = [
     Rule(
         r"(?:[{,⏎] )» \[",
         "a key cannot be computed",
-        "write it out, or use `collections.groupBy`",
+        "write `collections.set(object, key, value)`",
         "...",
     ),
     Rule(r"(?:[{,⏎] )» \d", "an object's keys are names or strings", 'write `"{at}": …`', "..."),

@@ -8,6 +8,7 @@ Where the parser has reported an error, it keeps what it can and marks the gap w
 `ErrorType` or `Broken`. Those need no further diagnostic, and neither does what depends on them.
 """
 
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -154,8 +155,11 @@ class Member(Node):
 
 
 class Index(Node):
+    """`target[index]`, or `target?.[index]` if `optional`."""
+
     target: "Expr"
     index: "Expr"
+    optional: bool = False
 
 
 class Call(Node):
@@ -226,7 +230,7 @@ class ErrorExpr(Node):
 
 
 # Expressions that hold blocks. They stand as a statement, after `=` or after `return`;
-# a `ParallelOver` may also be an argument, an array's element, or what a `for` runs over.
+# a `ParallelOver` may also be an argument, an element, a field's value, or what a `for` runs over.
 
 
 class Block(Node):
@@ -430,12 +434,14 @@ class Input(Node):
     kind: Literal["input", "context"]
     name: Ident
     type: Type
+    annotations: list[Annotation]
     default: Expr | None
 
 
 class Const(Node):
     name: Ident
     value: Expr
+    type: Type | None = None
 
 
 class Import(Node):
@@ -448,6 +454,7 @@ class Import(Node):
 class Param(Node):
     name: Ident
     type: Type
+    annotations: list[Annotation]
     default: Expr | None
 
 
@@ -527,3 +534,15 @@ def children(node: Node) -> list[Node]:
         elif isinstance(value, list):
             found += [element for element in value if isinstance(element, Node)]
     return found
+
+
+def descendants(node: Node) -> Iterator[Node]:
+    """`node` and all that is inside it, in no particular order."""
+    waiting = [node]
+    while waiting:
+        yield (current := waiting.pop())
+        waiting += children(current)
+
+
+def assigned_names(node: Node) -> set[str]:
+    return {part.target.text for part in descendants(node) if isinstance(part, Assign)}

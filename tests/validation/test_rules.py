@@ -67,7 +67,7 @@ schema S {
         ({"n": 7, "name": "a"}, ["tags: is required when n > 5"]),
         ({"n": 7, "name": "a", "tags": {}}, [": seven is taken"]),
         ({"n": 8, "name": "a", "tags": {}}, [": must satisfy `1 / (n - 8) != 0`"]),
-        ({"n": 20, "name": "a", "tags": {}}, ["rate: has no default when n > 5"]),
+        ({"n": 20, "name": "a", "tags": {}}, ["rate: must be at most 1, but is 2.0"]),
         ({"n": 1, "name": "a", "rate": 0}, ["rate: must be null unless n > 5"]),
     ],
 )

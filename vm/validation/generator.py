@@ -251,7 +251,8 @@ class _Writer:
         lines, types = [], {field.name: field.type for field in owner.fields}
         for name, function in branch.defaults:
             key, path = self.bind(name), f"path + {self.bind(step(name))}"
-            failed = f"report.outcome({path}, 'default', {self.bind(f'has no default {case}')})"
+            told = f"is null, and its default {case} cannot be worked out from the other fields"
+            failed = f"report.outcome({path}, 'default', {self.bind(told)})"
             refusal = failed if self.reporting else "..."
             fill = [f"if (e := computed({function}, out)) is ...: return {refusal}"]
             fill += [

@@ -1,0 +1,58 @@
+"""Warnings for code that is valid, but seldom does what its author meant."""
+
+import re
+
+from luma.compiler.checker.body import Body, Value
+from luma.compiler.syntax import nodes as n
+from luma.core.codes import Code
+from luma.core.diagnostics import Span
+from luma.stdlib.registry import find
+
+_MONEY = "price|cost|amount|total|fee|refund|balance|budget|dollar|usd|spen[dt]|numeric[.]"
+_PAIRS = ("collections.entries", "collections.zip")
+_COUNTERS = "[ijn_]|idx|.*index|pos.*|rank"
+_ONLY_VALUES = (n.Name, n.String, n.Template, n.Number)
+_MAKERS = ("map", "filter", "collections.", "string.", "regex.replace")
+
+
+def dollar(body: Body, node: n.Node, value: Value) -> None:
+    """`"${total}"` is an amount of money. Before anything else, the `$` is JavaScript's."""
+    source, start = node.span.source, node.span.start
+    if not source.text.startswith("${", start - 2) or re.search(_MONEY, node.span.text.lower()):
+        return
+    if body.types.kinds(value.type).isdisjoint({"float", "unknown"}):
+        message = "an interpolation needs no `$`, so this one stays in the text"
+        hole = f'"{{{_short(node)}}}"'
+        help_ = f'write `{hole}`; for a dollar sign before it, write `"$" + {hole}`'
+        body.error(Code.LIKELY_MISTAKE, message, Span(source, start - 2, start - 1), help=help_)
+
+
+def unpacked_pair(body: Body, node: n.For) -> None:
+    """Python's `for key, value in items()` reads here as a position and a pair."""
+    called = node.source.callee.span.text if isinstance(node.source, n.Call) else ""
+    if node.index and called in _PAIRS and not re.fullmatch(_COUNTERS, node.index.text):
+        message = f"`{node.index.text}` is the position here, and `{node.item.text}` the whole pair"
+        help_ = "read `pair[0]` and `pair[1]`; over an object, write `for key, value in object`"
+        body.error(Code.LIKELY_MISTAKE, message, node.index.span, help=help_)
+
+
+def discarded(body: Body, node: n.Node) -> None:
+    """A statement that only makes a value, such as `collections.sort(xs)`, does nothing."""
+    if body.open_tries or body.scope.file.damaged:
+        return
+    if isinstance(node, n.Call):
+        name = node.callee.span.text
+        if not name.startswith(_MAKERS) or not find(name) or name in body.scope.names:
+            return
+        help_ = f"values never change: assign the result, as in `x = {name}(…)`"
+    elif isinstance(node, n.Binary) and node.op in ("==", "+", "-", "*", "/"):
+        help_ = "to assign, write `=`" if node.op == "==" else "assign it to a variable"
+    elif isinstance(node, _ONLY_VALUES):
+        help_ = "assign it, `print` it or `return` it"
+    else:
+        return
+    body.error(Code.LIKELY_MISTAKE, "this value is thrown away", node.span, help=help_)
+
+
+def _short(node: n.Node) -> str:
+    return node.span.text if len(node.span.text) <= 30 else "value"
