@@ -35,7 +35,7 @@ class Client:
         self.name, self.settings, self.transport = name, settings, transport
         self.provider, self.model = settings.provider, settings.model or ""
         self.adapter = _adapter(settings)
-        self.capabilities = EVERYTHING
+        self.capabilities = EVERYTHING - self.adapter.lacks
         if settings.capabilities is not None:
             self.capabilities = frozenset(settings.capabilities)
         most = settings.max_concurrency

@@ -92,7 +92,7 @@ class Delivery(Struct):
         failures = site.client.failures
         if response.status >= 300:
             raise failures.of_response(response.status, response.headers, response.body)
-        if reply.outcome != "done":
+        if reply.outcome not in ("done", "paused"):
             raise failures.of_outcome(reply, site.max_tokens)
         read = reply.usage.input_tokens if reply.usage else 0
         suspect = tokens.SMALLEST_CONTEXT <= read < bytes_sent / tokens.USUAL_BYTES

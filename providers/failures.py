@@ -12,19 +12,32 @@ from luma.core.limits import Limits
 from luma.providers.faults import Fault, Kind, passing_fault
 from luma.providers.messages import Reply
 
+_LABEL = re.compile(r'"(?:type|code|status|reason|error_code)"\s*:\s*"(\w+)"')
+"""An error's own codes. Its text may quote a row that holds any word."""
 _NO_MONEY = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|billing_error"
     r"|_spend_limit_(exceeded|reached)|organization_usage_limit_exceeded"
-    r"|credit balance is too low|API usage limits|\"quotaId\": *\"[^\"]*PerDay"
 )
+_NO_CREDIT = re.compile(r"credit balance is too low|API usage limits")
+_OPENING = 80
+_DAILY_QUOTA = re.compile(r'"quotaId"\s*:\s*"[^"]*PerDay')
 _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key|authentication_error")
+_BAD_SETTING = re.compile(
+    r'"code"\s*:\s*"(unsupported_(parameter|value)|unknown_parameter|model_not_found)"'
+    r'|"param"\s*:\s*"(model|temperature|top_p|\w+_penalty|reasoning_effort|response_format)"'
+    r'|"message"\s*:\s*"(Invalid schema for|\S+ is not a valid model|Penalty is not enabled'
+    r"|`?(temperature|top_p|thinking|tool_choice|output_config)\b|max_tokens: )"
+)
+"""A refusal of what every request has alike."""
 _TOO_LONG = re.compile(
     r"context_length_exceeded|maximum context length|prompt is too long|input token count"
     r"|exceed_context_size|exceeds? (the )?(available )?context|context window|maximum model length"
     r"|request_too_large|string_above_max_length",
     re.IGNORECASE,
 )
-_FILTERED = re.compile(r"\"content_filter\"|content_policy_violation|\"flagged_input\"")
+_FILTERED = re.compile(
+    r'"content_filter"|content_policy_violation|"flagged_input"|(input|prompt) was flagged'
+)
 _TOO_COMPLEX = re.compile(
     r"schema is too complex|compiled grammar is too large|too many states for serving",
     re.IGNORECASE,
@@ -37,10 +50,12 @@ _STATUSES = {
 }
 """What an error that came inside a 200 would have had."""
 _SHOWN = 500
+_QUOTED = re.compile("“[^”]*”")
 _HELP = {
     Code.PROVIDER_AUTH: "check the variable that the model's `api_key` reads",
     Code.PROVIDER_QUOTA: "add credit or raise the quota, then run the same command again",
-    Code.CONTEXT_OVERFLOW: "shorten the prompt, as string.chunk can, or use a larger model",
+    Code.CONTEXT_OVERFLOW: "shorten the prompt (string.chunk), lower `max_tokens`, "
+    "or use a larger model",
     Code.PROVIDER_RATE_LIMIT: "run the same command again later, or set `requests_per_minute`",
     Code.PROVIDER_UNAVAILABLE: "check `base_url` and the server, then run the same command again",
 }
@@ -64,30 +79,32 @@ class Failures:
         """A Fault if a retry could help, else the final error. A status of 200 says nothing."""
         text = body[: 1 << 16].decode(errors="replace")
         said, inner_status = _explanation(body, text)
-        message = f"{status}: {said}" if status != 200 else f"an error inside a 200: {said}"
-        message = self._clean(message.removesuffix(": "))
+        message = str(status) if status != 200 else "an error inside a 200"
+        message += f": {self._quoted(said)}" if said.strip() else ""
+        labels = " ".join(_LABEL.findall(text))
         if status == 200:
-            named = (status for status, words in _STATUSES.items() if words.search(text))
+            named = (status for status, words in _STATUSES.items() if words.search(labels))
             status = inner_status or next(named, 500)
-        code = _permanent(status, text)
+        code = _permanent(status, text, labels, said)
         if not code and (fault := passing_fault(status, headers, f"it answered {message}")):
             if fault.wait is None and (delay := _RETRY_DELAY.search(text)):
                 fault.wait = float(delay[1])
             return fault
-        # A missing model or route is the same for every row, so `catch` must not take it.
-        error = self._error(
-            code or Code.PROVIDER_REQUEST, f"answered {message}", status in (404, 405)
-        )
+        # A wrong model, route or setting is the same for every row, so `catch` must not take it.
+        fatal = status in (404, 405) or (not code and bool(_BAD_SETTING.search(text)))
+        error = self._error(code or Code.PROVIDER_REQUEST, f"answered {message}", fatal)
         if status in (404, 405):
-            error.help = "check the model's `base_url` and `model`"
+            error.help = "check the model's `base_url`, which often ends in /v1, and its `model`"
         elif not code and re.search(r"response_format|json_schema", text):
             error.help = (
                 'if it cannot enforce a schema, set `capabilities: ["json_object"]` or `[]`'
             )
+        elif fatal:
+            error.help = "change that setting of the model or the agent, or leave it out"
         return SchemaTooComplex(error) if status == 400 and _TOO_COMPLEX.search(text) else error
 
     def of_outcome(self, reply: Reply, max_tokens: int | None) -> Exception:
-        detail = self._clean(reply.detail)
+        detail = self._quoted(reply.detail)
         match reply.outcome:
             case "truncated":
                 limit = f"its limit of {max_tokens:,} tokens" if max_tokens else "the token limit"
@@ -118,7 +135,7 @@ class Failures:
             case Kind.THROTTLED:
                 return self._error(Code.PROVIDER_RATE_LIMIT, f"is rate limited{cause}")
             case Kind.TIMEOUT:
-                error = self._error(Code.TIMEOUT, f"timed out{cause}")
+                error = self._error(Code.TIMEOUT, f"timed out{cause}", fatal=fault.everyone)
                 error.help = "raise the model's `timeout`, or --limit request_seconds=VALUE"
                 return error
             case Kind.PERMANENT:
@@ -132,20 +149,30 @@ class Failures:
         return LumaError(code, message, help=_HELP.get(code, ""), fatal=fatal)
 
     def _clean(self, text: str) -> str:
-        """A server's words on one short line, without keys or terminal controls."""
+        """On one line, without keys or terminal controls."""
         for secret in self._secrets:
             text = text.replace(secret, "[secret]")
-        text = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
-        return text if len(text) <= _SHOWN else text[: _SHOWN - 1] + "…"
+        return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+    def _quoted(self, said: str) -> str:
+        """A server's words, cut short, and marked so that `unquoted` can find them."""
+        text = re.sub("[“”]", '"', self._clean(said))
+        return f"“{text}”" if len(text) <= _SHOWN else f"“{text[: _SHOWN - 1]}…”"
 
 
-def _permanent(status: int, text: str) -> Code | None:
-    unpaid = "FAILED_PRECONDITION" in text and "billing" in text.lower()
-    if status == 402 or unpaid or _NO_MONEY.search(text):
+def unquoted(message: str, instead: str) -> str:
+    """An error's message without the server's own words, which may repeat the prompt."""
+    return _QUOTED.sub(instead, message)
+
+
+def _permanent(status: int, text: str, labels: str, said: str) -> Code | None:
+    unpaid = "FAILED_PRECONDITION" in labels and "billing" in said.lower()
+    unpaid = unpaid or bool(_NO_CREDIT.search(said, 0, _OPENING) or _DAILY_QUOTA.search(text))
+    if status == 402 or unpaid or _NO_MONEY.search(text if status == 429 else labels):
         return Code.PROVIDER_QUOTA
     if status in (400, 403) and _FILTERED.search(text):
         return Code.MODEL_REFUSED
-    if status in (401, 403, 407) or _BAD_KEY.search(text):
+    if status in (401, 403, 407) or _BAD_KEY.search(labels):
         return Code.PROVIDER_AUTH
     if status == 429:
         return Code.CONTEXT_OVERFLOW if "Request too large for" in text else None
@@ -164,6 +191,7 @@ def _explanation(body: bytes, text: str) -> tuple[str, int | None]:
         found = found.get("error") or found
     if not isinstance(found, dict):
         return str(found), None
-    code = found.get("code")
-    status = code if type(code) is int and 400 <= code < 600 else None
-    return str(found.get("message") or found.get("detail") or text), status
+    code, said = str(found.get("code")), str(found.get("message") or found.get("detail") or text)
+    if isinstance(more := found.get("metadata"), dict) and more.get("raw"):
+        said += f": {more['raw']}"  # OpenRouter's upstream.
+    return said, int(code) if re.fullmatch("[45][0-9][0-9]", code) else None

@@ -40,13 +40,18 @@ class Assistant(Struct, frozen=True, tag="assistant", omit_defaults=True, gc=Fal
     """A model's turn. `msgspec.to_builtins` makes JSON of it, and `msgspec.convert` undoes that.
 
     `native` is the turn as received, with its reasoning and signatures. It is replayed unchanged
-    to the wire format called `wire`; any other gets only `text` and `calls`.
+    to the wire format called `wire`; any other gets only `text` and `calls`. A `silent` turn came
+    with no text at all, which is not the same as an empty one.
     """
 
     text: str
     calls: tuple[ToolCall, ...] = ()
     wire: str = ""
     native: Any = None
+    silent: bool = False
+
+
+SILENCE = Assistant("", silent=True)
 
 
 class Results(Struct, frozen=True, tag="results"):
@@ -69,7 +74,7 @@ class Usage(Struct, gc=False):
     cost: float | None = None
 
 
-Outcome = Literal["done", "truncated", "refused", "filtered", "garbled", "broken"]
+Outcome = Literal["done", "paused", "truncated", "refused", "filtered", "garbled", "broken"]
 """`done` is an answer or tool calls. `garbled` is the model's fault, `broken` the server's."""
 
 

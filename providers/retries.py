@@ -75,6 +75,7 @@ class _History:
         limiter = self._limiter
         self._attempts = fault.attempts = self._attempts + 1
         if fault.final:
+            fault.everyone = fault.kind is Kind.TIMEOUT and limiter.hangs(self.first)
             return False
         if fault.stale and not self._was_stale:
             self._was_stale = True
@@ -86,7 +87,9 @@ class _History:
         if delay is None:
             if fault.kind is Kind.THROTTLED:
                 limiter.abandon(fault)
-            elif fault.sent and fault.kind is not Kind.TIMEOUT and not fault.alone:
+            elif fault.kind is Kind.TIMEOUT:
+                fault.everyone = limiter.hangs(self.first)
+            elif fault.sent and not fault.alone:
                 fault.alone = await self._is_alone(fault)
             return False
         abandoned = limiter.abandoned

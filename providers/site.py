@@ -5,6 +5,8 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.errors import LumaError
@@ -12,12 +14,12 @@ from luma.core.limits import Limits
 from luma.core.settings import AgentSettings
 from luma.core.values import encode, encode_sorted
 from luma.providers import tokens
-from luma.providers.adapters.base import PDF, Form
+from luma.providers.adapters.base import PDF, Form, misconfigured
 from luma.providers.delivery import Delivery, Frame, OnText
 from luma.providers.failures import SchemaTooComplex
 from luma.providers.faults import Fault
 from luma.providers.lowering import lower_type
-from luma.providers.messages import Message, Reply, Results, ToolSpec
+from luma.providers.messages import Assistant, Message, Reply, Results, ToolSpec
 from luma.providers.request import Request, Watcher
 from luma.providers.retries import persist
 
@@ -29,6 +31,8 @@ _SAMPLING = (
     *("frequency_penalty", "presence_penalty", "parallel_tools"),
 )
 """The agent's settings that can change an answer."""
+_CAPS = ("max_tokens", "max_completion_tokens", "maxOutputTokens")
+_MOST_PAUSES = 8
 
 
 class Site:
@@ -50,11 +54,28 @@ class Site:
         self._name = answer.name if isinstance(answer, t.NamedType) else "answer"
         self._tools = [(x, lower_type(x.parameters, schemas, adapter.tool_dialect)) for x in tools]
         self.arguments = {tool.name: lowered for tool, lowered in self._tools}
-        self.max_tokens = adapter.max_tokens(options, token_cap)
+        self._cap = adapter.max_tokens(options, token_cap)
+        self.max_tokens = self._longest_reply(needed=token_cap is not None)
         self.two_step = bool(tools) and not self.plain and not adapter.tools_with_schema
         """A request with tools has the schema only in its prompt; a `final` one enforces it."""
         self._too_complex = False
         self._frames: dict[str, Frame] = {}
+
+    def _longest_reply(self, needed: bool) -> int | None:
+        """`extra_body` can change the cap, or take it out."""
+        extra = self.client.settings.extra_body
+        inner = extra.get("generationConfig")
+        extra = extra | inner if isinstance(inner, dict) else extra
+        caps = [extra[key] for key in _CAPS if key in extra]
+        if given := [cap for cap in caps if type(cap) is int and cap > 0]:
+            return max(*given, self._cap or 0)
+        if caps and needed:
+            raise misconfigured(
+                f"a budget needs a longest reply, and the `extra_body` of model "
+                f"`{self.client.name}` takes that limit out",
+                help="set it there, as with `max_completion_tokens: 4096`",
+            )
+        return self._cap
 
     @cached_property
     def digest(self) -> bytes:
@@ -87,12 +108,23 @@ class Site:
             self._require("reasoning", "reason")
 
     def request(self, messages: Sequence[Message], final: bool = False) -> Request:
-        """No I/O. A forced tool choice holds only until the first results."""
+        """No I/O."""
         choice = ""
         if self._tools:
-            answered = any(type(message) is Results for message in messages)
-            choice = "final" if final else "auto" if answered else self.options.tool_choice
+            choice = "final" if final else self.owed(messages) or self._free_choice
         return Request(self, messages, choice, encode(self._adapter.turns(messages)))
+
+    def owed(self, messages: Sequence[Message]) -> str:
+        """The agent's forced `tool_choice`, until the model has made such a call."""
+        choice = self.options.tool_choice
+        if choice in ("auto", "none") or not self._tools:
+            return ""
+        called = {each.call.name for m in messages if type(m) is Results for each in m.results}
+        return "" if choice in called or (called and choice == "required") else choice
+
+    @property
+    def _free_choice(self) -> str:
+        return "none" if self.options.tool_choice == "none" else "auto"
 
     async def send(
         self, request: Request, watcher: Watcher, limits: Limits, on_text: OnText | None = None
@@ -123,6 +155,28 @@ class Site:
             return await self.send(request, watcher, limits, on_text)
         if estimate and reply.usage:
             client.limiter.spent(reply.usage.input_tokens + reply.usage.output_tokens - estimate)
+        if reply.outcome == "paused":
+            return await self._resumed(request, reply.turn, watcher, limits, on_text)
+        return reply
+
+    async def _resumed(
+        self,
+        request: Request,
+        paused: Assistant,
+        watcher: Watcher,
+        limits: Limits,
+        on_text: OnText | None,
+    ) -> Reply:
+        """A server that pauses a long turn goes on once it is sent that turn."""
+        messages = [*request.messages, paused]
+        if not paused.native or all(type(m) is Assistant for m in messages[-_MOST_PAUSES:]):
+            message = f"model `{self.client.name}` keeps pausing its turn, and gives no answer"
+            raise LumaError(Code.LIMIT_EXCEEDED, message)
+        reply = await self.send(self.request(messages), watcher, limits, on_text)
+        rest = reply.turn
+        if rest.calls:
+            rest = replace(rest, native=paused.native + rest.native)
+        reply.turn = replace(rest, text=paused.text + rest.text)
         return reply
 
     def _frame(self, choice: str) -> Frame:
@@ -140,21 +194,27 @@ class Site:
         shaped = not self.plain and not (self.two_step and tools)
         enforced = shaped and self.answer.enforceable and not self._too_complex
         enforced = enforced and "json_schema" in capabilities
+        if choice == "final":
+            choice = "none"
+        elif not self._adapter.forces_tools(self.options):
+            choice = self._free_choice
         return Form(
             model=self.client.model,
             system=self._system(not (enforced and self._adapter.sees_schema)),
             options=self.options,
-            max_tokens=self.max_tokens,
+            max_tokens=self._cap,
             stream=self.options.stream and "streaming" in capabilities,
             answer=self.answer if enforced else None,
             answer_name=self._name,
             json_mode=shaped and "json_object" in capabilities,
             tools=tools,
-            tool_choice="none" if choice == "final" else choice,
+            tool_choice=choice,
         )
 
     def _system(self, with_schema: bool) -> str:
         parts = [self.options.role]
+        if (owed := self.owed(())) and not self._adapter.forces_tools(self.options):
+            parts.append(call_first(owed))
         if with_schema and not self.plain:
             schema = encode(self.answer.schema).decode()
             parts.append(f"Give your answer as one JSON object that follows this schema:\n{schema}")
@@ -168,6 +228,12 @@ class Site:
                 help=f'use another model, or add "{capability}" to its `capabilities` if it can',
                 fatal=True,
             )
+
+
+def call_first(choice: str) -> str:
+    """A forced `tool_choice`, in words for the model."""
+    tool = "one of the tools" if choice == "required" else f"the tool `{choice}`"
+    return f"Call {tool} before you answer."
 
 
 def _merged(body: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:

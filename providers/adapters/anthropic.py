@@ -26,19 +26,30 @@ from luma.providers.adapters.base import (
     stop_list,
 )
 from luma.providers.dialects import PLAIN
-from luma.providers.messages import Assistant, Message, Outcome, Reply, ToolCall, Usage, User
+from luma.providers.messages import (
+    SILENCE,
+    Assistant,
+    Message,
+    Outcome,
+    Reply,
+    ToolCall,
+    Usage,
+    User,
+)
 
 _VERSION = "2023-06-01"
 """The later version refuses `temperature` and `top_p` on every model."""
 _ANSWER_TOKENS = 16_000
 """`max_tokens` is required. Above about 21,000, a reply that is not streamed may time out."""
-_LEAST_BUDGET = 1024
+_LEAST_BUDGET, _ROOM = 1024, 4096
 _ONLY_BUDGETS = re.compile(r"claude-(3|[a-z]+-4(-[015])?(-\d{8})?$)")
 _ONLY_EFFORTS = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
+_NO_SCHEMAS = re.compile(r"claude-(3|[a-z]+-4(-[01])?(-\d{8})?$)")
+_NO_FORCING = re.compile(r"claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9]|[a-z]+-[6-9])")
 _OUTCOMES: dict[str | None, Outcome] = {
     "max_tokens": "truncated",
     "model_context_window_exceeded": "truncated",
-    "pause_turn": "garbled",
+    "pause_turn": "paused",
     "refusal": "refused",
     "schema_enforcement_failed": "garbled",
 }
@@ -100,10 +111,16 @@ class Anthropic(Adapter):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
         self.tool_dialect = PLAIN  # Strict tools would share the answer's small limits.
+        if _NO_SCHEMAS.search(settings.model or ""):
+            self.lacks = frozenset({"json_schema"})
+
+    def forces_tools(self, options: AgentSettings) -> bool:
+        thinks = options.reasoning not in (None, 0, "none")
+        return not (thinks or _NO_FORCING.search(self.settings.model or ""))
 
     def max_tokens(self, options: AgentSettings, cap: int | None) -> int:
-        thinking = self._thinking(options).get("budget_tokens", 0)
-        most = options.max_tokens or cap or max(_ANSWER_TOKENS, thinking + 4096)
+        thinking = self._thinking(options, options.max_tokens or cap).get("budget_tokens", 0)
+        most = options.max_tokens or cap or max(_ANSWER_TOKENS, thinking + _ROOM)
         if most <= thinking:
             raise misconfigured(
                 f"`reasoning` takes up to {thinking:,} tokens, but a reply is held to {most:,}",
@@ -119,7 +136,7 @@ class Anthropic(Adapter):
         return version | {"x-api-key": key} if key else version
 
     def frame(self, form: Form) -> Json:
-        options, thinking = form.options, self._thinking(form.options)
+        options, thinking = form.options, self._thinking(form.options, form.max_tokens)
         output: Json = {}
         if form.answer:
             output["format"] = {"type": "json_schema", "schema": form.answer.schema}
@@ -170,9 +187,9 @@ class Anthropic(Adapter):
                 text += block.text
             elif block.type == "tool_use":
                 calls.append(ToolCall(block.id, block.name, str(block.input, "utf-8")))
-        turn = Assistant(text)
-        if calls:
-            blocks = msgspec.json.decode(body)["content"]
+        turn = Assistant(text) if text else SILENCE
+        if calls or message.stop_reason == "pause_turn":
+            blocks = msgspec.json.decode(body).get("content") or ()
             kept = [b for b in blocks if b.get("type") != "text" or b.get("text", "").strip()]
             turn = Assistant(text, tuple(calls), self.wire, kept)
         outcome, detail = _OUTCOMES.get(message.stop_reason, "done"), message.stop_reason or ""
@@ -185,7 +202,8 @@ class Anthropic(Adapter):
     def assembler(self) -> Assembler:
         return _Events()
 
-    def _thinking(self, options: AgentSettings) -> Json:
+    def _thinking(self, options: AgentSettings, most: int | None) -> Json:
+        """An effort that becomes a budget leaves the answer a fifth of `most`."""
         reasoning, model = options.reasoning, self.settings.model or ""
         if reasoning is None:
             return {}
@@ -194,8 +212,10 @@ class Anthropic(Adapter):
         counted = isinstance(reasoning, int) and not _ONLY_EFFORTS.search(model)
         if not (counted or _ONLY_BUDGETS.search(model)):
             return {"type": "adaptive"}
-        budget = EFFORT_TOKENS[reasoning] if isinstance(reasoning, str) else reasoning
-        return {"type": "enabled", "budget_tokens": max(budget, _LEAST_BUDGET)}
+        if isinstance(reasoning, str):
+            usual = EFFORT_TOKENS[reasoning]
+            reasoning = usual if not most or most >= usual + _ROOM else min(usual, most * 4 // 5)
+        return {"type": "enabled", "budget_tokens": max(reasoning, _LEAST_BUDGET)}
 
 
 class _Events(Assembler):

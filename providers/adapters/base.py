@@ -83,6 +83,8 @@ class Adapter(ABC):
     request_id_header: str | None = None
     sees_schema = True
     """The server shows the model the schema that it enforces."""
+    lacks: frozenset[str] = frozenset()
+    """The capabilities that the vendor's documents deny this model."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
@@ -93,6 +95,10 @@ class Adapter(ABC):
 
     def max_tokens(self, options: AgentSettings, cap: int | None) -> int | None:
         return options.max_tokens or cap
+
+    def forces_tools(self, options: AgentSettings) -> bool:
+        """Whether the server takes a forced `tool_choice`. If not, the prompt asks for the call."""
+        return True
 
     @abstractmethod
     def path(self, base: str, form: Form) -> str:

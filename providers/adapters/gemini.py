@@ -24,6 +24,7 @@ from luma.providers.adapters.base import (
     stop_list,
 )
 from luma.providers.messages import (
+    SILENCE,
     Assistant,
     Message,
     Outcome,
@@ -38,8 +39,10 @@ _BEFORE_3 = re.compile(r"gemini-[12]\.")
 _FOREIGN_SIGNATURE = "skip_thought_signature_validator"
 _OUR_ID = "luma_call_"
 """Marks the id of a call that came with none, so that none is sent back."""
+_UNFINISHED = "FINISH_REASON_UNSPECIFIED"
 _OUTCOMES: dict[str | None, Outcome] = {
     None: "broken",
+    _UNFINISHED: "broken",
     "STOP": "done",
     "MAX_TOKENS": "truncated",
     "CONTINUATION": "truncated",
@@ -84,11 +87,11 @@ class _Feedback(_Node):
 
 
 class _Usage(_Node):
-    prompt_token_count: int = 0
-    tool_use_prompt_token_count: int = 0
-    cached_content_token_count: int = 0
-    candidates_token_count: int = 0
-    thoughts_token_count: int = 0
+    prompt_token_count: int | None = None
+    tool_use_prompt_token_count: int | None = None
+    cached_content_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
 
 
 class _Response(_Node):
@@ -175,11 +178,13 @@ class Gemini(Adapter):
                 calls.append(ToolCall(call_id, call.name, str(call.args, "utf-8")))
             elif part.text and not part.thought:
                 text += part.text
-        turn = Assistant(text)
+        turn = Assistant(text) if text else SILENCE
         if calls:
             native = msgspec.json.decode(body)["candidates"][0]["content"]["parts"]
             turn = Assistant(text, tuple(calls), self.wire, native)
-        reason = candidate.finish_reason
+        if (reason := candidate.finish_reason) == "PUP_LIMITED_DISABLED":
+            said = "the account is limited under the Prohibited Use Policy"
+            raise ErrorInBody(encode({"error": {"code": 403, "message": said}}))
         outcome, detail = _OUTCOMES.get(reason, "filtered"), reason or "it has no finishReason"
         if response.prompt_feedback and (blocked := response.prompt_feedback.block_reason):
             outcome, detail = "filtered", f"the prompt was blocked: {blocked}"
@@ -217,7 +222,8 @@ class _Responses(Assembler):
         if not chunk.candidates:
             return ""
         candidate, text = chunk.candidates[0], ""
-        self._finish = candidate.finish_reason or self._finish
+        if candidate.finish_reason not in (None, _UNFINISHED):
+            self._finish = candidate.finish_reason
         for part in (candidate.content and candidate.content.parts) or ():
             if part.text or part.function_call or part.thought_signature:
                 self._parts.append(part)
@@ -282,9 +288,10 @@ def _result(result: ToolResult) -> Json:
 def _usage(reported: _Usage | None) -> Usage | None:
     if not (reported and reported.prompt_token_count):
         return None
+    thoughts = reported.thoughts_token_count or 0
     return Usage(
-        reported.prompt_token_count + reported.tool_use_prompt_token_count,
-        reported.candidates_token_count + reported.thoughts_token_count,
-        reported.cached_content_token_count,
-        reasoning_tokens=reported.thoughts_token_count,
+        reported.prompt_token_count + (reported.tool_use_prompt_token_count or 0),
+        (reported.candidates_token_count or 0) + thoughts,
+        reported.cached_content_token_count or 0,
+        reasoning_tokens=thoughts,
     )

@@ -23,7 +23,16 @@ from luma.providers.adapters.base import (
     wire_name,
 )
 from luma.providers.dialects import AZURE
-from luma.providers.messages import Assistant, Message, Outcome, Reply, ToolCall, Usage, User
+from luma.providers.messages import (
+    SILENCE,
+    Assistant,
+    Message,
+    Outcome,
+    Reply,
+    ToolCall,
+    Usage,
+    User,
+)
 
 _REPLAYED = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
 _NO_TOOLS_WHILE_REASONING = re.compile(r"gpt-(5\.6|6-sol|6-luna|6\.1-terra)")
@@ -31,6 +40,10 @@ _NO_TOOLS_WHILE_REASONING = re.compile(r"gpt-(5\.6|6-sol|6-luna|6\.1-terra)")
 _OUTCOMES: dict[str | None, Outcome] = {
     "length": "truncated",
     "model_length": "truncated",
+    "max_tokens": "truncated",
+    "MAX_TOKENS": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "refusal": "refused",
     "content_filter": "filtered",
     "error": "broken",
     "abort": "broken",
@@ -160,7 +173,10 @@ class OpenAI(Adapter):
             outcome, detail = "refused", message.refusal
         content = message.content
         text = content if type(content) is str else _joined(content)
-        turn = self._calling(text, message) if message.tool_calls else Assistant(text)
+        if message.tool_calls:
+            turn = self._calling(text, message)
+        else:
+            turn = Assistant(text) if text or content == "" else SILENCE
         reply_id = completion.id if type(completion.id) is str else None
         cuts = completion.system_fingerprint == "fp_ollama"
         return Reply(turn, usage, reply_id, outcome, detail, cuts)
@@ -206,6 +222,10 @@ class Compatible(OpenAI):
 class Azure(OpenAI):
     default_url = None
 
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self.lacks = frozenset({"pdf", "json_schema"} if "" < self._dated < "2024-08" else {"pdf"})
+
     def path(self, base: str, form: Form) -> str:
         from urllib.parse import quote
 
@@ -234,7 +254,8 @@ class _Chunks(Assembler):
     def __init__(self) -> None:
         self._whole = _Completion()
         self._finish: str | None = None
-        self._texts: dict[str, list[str]] = {"content": []}
+        self._texts: dict[str, list[str]] = {}
+        self._content: list[str] = []
         self._details: list[Json] = []
         self._calls: dict[Any, Json] = {}
         self._arguments: dict[Any, list[str]] = {}
@@ -267,8 +288,8 @@ class _Chunks(Assembler):
             for fragment in delta.tool_calls or ():
                 self._take_call(fragment)
         text = delta.content if type(delta.content) is str else _joined(delta.content)
-        if text:
-            self._texts["content"].append(text)
+        if delta.content is not None:
+            self._content.append(text)
             self.size += len(text)
         return text
 
@@ -278,6 +299,7 @@ class _Chunks(Assembler):
         for key, call in self._calls.items():
             call["function"]["arguments"] = "".join(self._arguments[key])
         texts: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        texts["content"] = "".join(self._content) if self._content else None
         message = _Message(
             **texts, tool_calls=list(self._calls.values()), reasoning_details=self._details or None
         )

@@ -6,7 +6,7 @@ import pytest
 
 from luma.vm.options import Hooks
 from tests.support.asking import BAD, agent
-from tests.support.gateway import KEY, Answer, calls, failure
+from tests.support.gateway import KEY, Answer, Raw, calls, failure
 
 NOTE = 'schema Note { text: string @maxLength(3) @severity("warn"), n: int [0..9] }\n'
 LONG = {"text": "too long", "n": 1}
@@ -88,6 +88,44 @@ def test_an_empty_reply_and_a_stray_call_are_repaired_on_every_provider(desk, ga
 def test_any_type_can_be_asked_for(desk, gateway, type_, reply, value):
     gateway.script(reply)
     assert desk.run(f'ask "x" -> {type_}').value == value
+
+
+@pytest.mark.parametrize("stream", ["true", "false"])
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_a_reply_with_no_text_is_not_an_empty_string(desk, gateway, provider, stream):
+    null = Raw(200, {"choices": [{"message": {"content": None}, "finish_reason": "stop"}]})
+    gateway.script(null if (provider, stream) == ("openai", "false") else "", "ok")
+    source = gateway.model("Default", provider) + agent(f"stream: {stream}", "string")
+    assert desk.run(source + 'D().go("x")').value == "ok"
+
+
+def test_an_empty_string_is_one(desk, gateway):
+    gateway.script("")
+    assert desk.run('ask "x" -> string').value == ""
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "keys"),
+    [("anthropic", "claude-sonnet-4-20250514", ""), ("azure", "m", 'api_version: "2024-06-01"')],
+)
+def test_a_model_too_old_for_schemas_is_told_one(desk, gateway, provider, model, keys):
+    gateway.script({"n": 1})
+    desk.run(gateway.model("Default", provider, keys, model) + 'ask "x" -> N')
+    assert '"properties"' in gateway.requests[0].system
+
+
+def test_a_paused_turn_is_sent_back_and_joined(desk, gateway):
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    content = [{"type": "text", "text": "It is "}, search]
+    usage = {"input_tokens": 7, "output_tokens": 3}
+    pause = Raw(200, {"content": content, "stop_reason": "pause_turn", "usage": usage})
+    source = gateway.model("Default", "anthropic") + 'ask "x" -> string'
+    gateway.script(pause, "seven.")
+    result = desk.run(source)
+    assert (result.value, result.usage.input_tokens) == ("It is seven.", 107)
+    assert gateway.requests[1]["messages"][-1] == {"role": "assistant", "content": content}
+    gateway.script(pause)
+    desk.fails(source, "LIMIT_EXCEEDED", "keeps pausing")
 
 
 def test_plain_text_is_validated_too(desk, gateway):

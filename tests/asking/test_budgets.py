@@ -72,6 +72,21 @@ def test_it_does_after_a_kill_too(desk, gateway):
     assert len(gateway.requests) == 21
 
 
+def test_a_cap_in_extra_body_is_the_one_that_is_reserved(desk, gateway):
+    for cap, code in (("9000", "BUDGET_EXCEEDED"), ("null", "CONFIG_INVALID")):
+        source = gateway.model("Default", extra=f"extra_body: {{max_tokens: {cap}}}")
+        desk.fails(source + agent("token_budget: 8000") + 'D().go("x")', code)
+    assert gateway.requests == []
+
+
+def test_an_effort_fits_under_the_cap_of_a_budget(desk, gateway):
+    gateway.script({"n": 1})
+    source = gateway.model("Default", "anthropic", model="claude-haiku-4-5")
+    desk.run(source + agent('reasoning: "high", token_budget: 99_000') + 'D().go("x")')
+    [request] = gateway.requests
+    assert (request["max_tokens"], request["thinking"]["budget_tokens"]) == (4096, 3276)
+
+
 def test_a_budget_too_low_to_reason_with_is_spent(desk, gateway):
     source = gateway.model("Default", "anthropic") + agent("reasoning: 3000, token_budget: 4000")
     desk.fails(source + 'D().go("x")', "BUDGET_EXCEEDED")

@@ -71,6 +71,27 @@ def test_a_forced_choice_holds_for_one_round(desk, gateway):
     ]
 
 
+@pytest.mark.parametrize(
+    ("provider", "model", "more"),
+    [
+        ("openai-compatible", "m", ""),
+        ("gemini", "gemini-2.5-flash", ""),
+        ("anthropic", "claude-opus-5-5", ""),
+        ("anthropic", "claude-haiku-4-5", 'reasoning: "low"'),
+    ],
+)
+def test_an_answer_without_the_forced_call_goes_back(desk, gateway, provider, model, more):
+    made = desk.tools()
+    gateway.script(calls(("refund", {"order": 1})), {"n": 1}, lookup(2), {"n": 2})
+    source = gateway.model("Default", provider, model=model)
+    source += agent(f'{WRITER}, tool_choice: "lookup"\n{more}') + GO
+    assert desk.run(source).value == 2 and made()[-1] == ["lookup", 2]
+    assert "Call the tool `lookup`" in gateway.requests[2].prompt
+    assert len({request.system for request in gateway.requests}) == 1
+    gateway.script({"n": 1})
+    desk.fails(source, "VALIDATION_FAILED", "without the required call")
+
+
 def test_no_tool_runs_under_the_choice_none(desk, gateway):
     made = desk.tools()
     gateway.script(lookup(1), lookup(1), {"n": 1})

@@ -79,7 +79,8 @@ def test_a_whole_conversation_is_one_that_the_sdk_would_send(gateway, provider, 
     options = {"role": "Be exact.", "max_tokens": 9000, "stop": "END", "reasoning": "low"}
     options |= {"tool_choice": "lookup", "parallel_tools": False, "stream": stream, "seed": 1}
     caller = Caller(gateway.settings(provider), ITEM, tools=[LOOKUP], **options)
-    history = [User("Example"), Assistant('{"name": "a"}'), User(FILES)]
+    files = "No PDF" if provider == "azure" else FILES
+    history = [User("Example"), Assistant('{"name": "a"}'), User(files)]
     first = caller.ask(*history).turn
     assert [json.loads(call.arguments)["order"] for call in first.calls] == [7, 8]
     stored = msgspec.convert(json.loads(json.dumps(msgspec.to_builtins(first))), Assistant)
@@ -94,7 +95,13 @@ def test_a_whole_conversation_is_one_that_the_sdk_would_send(gateway, provider, 
         assert request.system.startswith("Be exact.") and KEY in str(request.headers)
     assert not thinking or "c2lnbmVk" in json.dumps(gateway.requests[1])
     choices = [str(r.get("tool_choice") or r.get("toolConfig")) for r in gateway.requests]
-    assert ["lookup" in choice for choice in choices] == [True, False, False]
+    assert ["lookup" in choice for choice in choices] == [provider != "anthropic", False, False]
+    assert ("Call the tool `lookup`" in gateway.requests[0].system) == (provider == "anthropic")
+
+
+def test_a_pdf_is_not_sent_to_azure(gateway):
+    with pytest.raises(LumaError, match="cannot read a PDF"):
+        Caller(gateway.settings("azure")).ask(User(FILES))
 
 
 @every_provider

@@ -76,6 +76,20 @@ PERMANENT = {
     ),
     "quota": (failure(429, code="insufficient_quota"), "PROVIDER_QUOTA"),
     "spend limit": (failure(429, code="project_spend_limit_exceeded"), "PROVIDER_QUOTA"),
+    "Anthropic's spend limit": (
+        Raw(429, {"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}),
+        "PROVIDER_QUOTA",
+    ),
+    "Anthropic's usage limit": (
+        failure(400, "You have reached your specified API usage limits."),
+        "PROVIDER_QUOTA",
+    ),
+    "no billing": (google(400, "FAILED_PRECONDITION", "Please enable billing"), "PROVIDER_QUOTA"),
+    "moderated": (failure(403, 'Your input was flagged for "harassment"'), "MODEL_REFUSED"),
+    "from upstream": (
+        Raw(400, {"error": {"message": "Failed", "metadata": {"raw": "prompt is too long"}}}),
+        "CONTEXT_OVERFLOW",
+    ),
     "402": (failure(402), "PROVIDER_QUOTA"),
     "no credit": (failure(400, "Your credit balance is too low"), "PROVIDER_QUOTA"),
     "daily quota": (
@@ -148,6 +162,17 @@ def test_a_garbled_turn_is_the_fault_of_its_row(gateway):
     gateway.script(Raw(200, {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}))
     error = error_of(Caller(gateway.settings("gemini", max_retries=1)))
     assert (error.code, len(gateway.requests)) == ("PROVIDER_REQUEST", 2)
+
+
+def test_a_limited_account_is_not(gateway):
+    gateway.script(Raw(200, {"candidates": [{"finishReason": "PUP_LIMITED_DISABLED"}]}))
+    assert error_of(Caller(gateway.settings("gemini"))).code == "PROVIDER_AUTH"
+
+
+def test_an_unspecified_reason_does_not_finish_a_stream(gateway):
+    part = {"content": {"parts": [{"text": "1"}]}, "finishReason": "FINISH_REASON_UNSPECIFIED"}
+    gateway.script(Raw(200, event_bytes({"candidates": [part]}), EVENTS), "100")
+    assert Caller(gateway.settings("gemini"), stream=True).ask().turn.text == "100"
 
 
 def test_a_blocked_prompt_is_a_refusal(gateway):

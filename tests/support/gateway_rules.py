@@ -133,6 +133,11 @@ def _chat(request):
     )
     form = request.get("response_format", {})
     need(form.get("type") != "json_object" or "json" in request.text.lower(), "say the word JSON")
+    if wire == "azure":
+        parts = [p for m in messages if isinstance(m.get("content"), list) for p in m["content"]]
+        need(all(part["type"] != "file" for part in parts), "file parts are not supported")
+        dated = re.search(r"api-version=(\d{4}-\d\d)", request.path)
+        need("json_schema" not in form or not dated or dated[1] >= "2024-08", "too old for schemas")
     described = [tool["function"] for tool in request.get("tools", ())]
     for each in described + ([form["json_schema"]] if "json_schema" in form else []):
         need(NAME.fullmatch(each["name"]), f"the name {each['name']!r} is invalid")
@@ -154,10 +159,16 @@ def _messages(request):
     need(version and request.get("max_tokens"), "anthropic-version and max_tokens are required")
     need(version < "2026" or not {"temperature", "top_p"} & set(request), "no sampling")
     need(not {"seed", "frequency_penalty", "presence_penalty"} & set(request), "extra inputs")
-    need(messages[0]["role"] == messages[-1]["role"] == "user", "begin and end with the user")
+    paused = "server_tool_use" in str(messages[-1]["content"])
+    need(messages[0]["role"] == "user", "begin with the user")
+    need(messages[-1]["role"] == "user" or paused, "end with the user")
+    if request.get("tool_choice", {}).get("type") in ("any", "tool"):
+        need("budget_tokens" not in request.get("thinking", {}), "no forced tool while thinking")
+        need(not re.search(r"(opus|sonnet)-5-[5-9]", request["model"]), "no forced tool")
     if budget := request.get("thinking", {}).get("budget_tokens"):
         need(1024 <= budget < request["max_tokens"], "budget_tokens is out of range")
     if form := request.get("output_config", {}).get("format"):
+        need(not re.search(r"claude-3|-4-20", request["model"]), "this model takes no schema")
         check_schema("anthropic", form["schema"])
     for tool in request.get("tools", ()):
         need(NAME.fullmatch(tool["name"]), "a tool's name is invalid")

@@ -61,8 +61,7 @@ class Asker:
             question, value = await agent.memory.ask(fiber, agent, form, prompt, rule)
         if answer := question.answer:
             if answer.findings:
-                findings = list(map(form.fit_to_show, answer.findings))
-                self.run.findings.flag(fiber.place, value, findings)
+                self.run.findings.flag(fiber.place, value, answer.findings)
             if self._survey.reads_candidates:
                 self._candidates.record(fiber.path, answer)
         return value

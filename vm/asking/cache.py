@@ -41,7 +41,7 @@ def _found(question: Question, replies: Cache, key: bytes, lifetime: float | Non
     if question.form.run.recorder:
         from luma.vm.asking.tracing import report_cache_hit
 
-        report_cache_hit(question, answer.raw)
+        report_cache_hit(question, answer)
     return question.announced(answer)
 
 

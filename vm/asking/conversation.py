@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 Ticket: TypeAlias = "tuple[Request, Reservation | None, RequestSpan | None]"
 
 _PROBLEMS_SENT, _PROBLEMS_SHOWN = 200, 10
-_QUOTING = (Code.MODEL_REFUSED, Code.PROVIDER_REQUEST, Code.CONTEXT_OVERFLOW)
-"""Errors in which a provider may quote the prompt."""
 
 
 class Attempt(Struct, gc=False):
@@ -95,13 +93,14 @@ class Conversation:
                 if flagged and error.catchable:
                     return flagged
                 raise
-            judged = self._read(turn)
+            owed = rounds and self.site.owed(self.messages)
+            judged = [_uncalled(owed)] if owed else self._read(turn)
             if isinstance(judged, Answer):
                 if not judged.findings:
                     self.run.usage.repaired += repairs > 0
                     return judged
                 flagged, judged = judged, judged.findings
-            if rounds and self.site.two_step and not self.final:
+            if rounds and self.site.two_step and not (self.final or owed):
                 self.final = True
             elif repairs < settings.retry:
                 repairs += 1
@@ -114,7 +113,7 @@ class Conversation:
                 if judged[0].rule == "json" and turn.text.strip() and not self.form.sensitive:
                     failure.notes.append(f"its last reply: {preview(self.run.redact(turn.text))}")
                 raise failure
-            self.add(_sendable(turn), User(self._feedback(judged)))
+            self.add(_sendable(turn), User(judged[0].message if owed else self._feedback(judged)))
 
     def add(self, *messages: Message) -> None:
         self.messages, self.request = [*self.messages, *messages], None
@@ -153,10 +152,11 @@ class Conversation:
         return "\n".join(["That answer is not valid:", *lines, again])
 
     def fit_to_show(self, error: LumaError) -> LumaError:
-        if self.form.sensitive and error.code in _QUOTING:
-            message = f"model `{self.model.name}` gave no answer: {WITHHELD}"
-            return LumaError(error.code, message, help=error.help, fatal=not error.catchable)
-        return error
+        if self.form.sensitive:
+            from luma.providers.failures import unquoted
+
+            error.message = unquoted(error.message, WITHHELD)
+        return self.model.advised(error)
 
     def _stream(self, text: str) -> None:
         first, self.fresh = self.fresh, False
@@ -212,6 +212,14 @@ def invalid(subject: str, form: Form, problems: list[Problem]) -> LumaError:
         f"{subject}: {'; '.join(shown)}",
         help="say more in the prompt or in `@desc`, raise `retry`, or loosen the rule",
     )
+
+
+def _uncalled(choice: str) -> Problem:
+    """Some servers ignore a forced `tool_choice`, and some refuse one."""
+    from luma.providers.site import call_first
+
+    message = f"The answer came without the required call. {call_first(choice)}"
+    return Problem("", "tool_choice", message)
 
 
 def _some(lines: list[str], most: int) -> list[str]:

@@ -10,6 +10,7 @@ from luma.core import types as t
 from luma.core.host import Problem
 from luma.core.values import encode, to_text
 from luma.providers.messages import Assistant, Message, User
+from luma.vm.asking.unwrap import Unusable, unwrap_json, unwrap_text
 from luma.vm.bytecode import Ask
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 TOKEN_CAP = 4096
 """`max_tokens` under a budget, where the agent has none."""
 WITHHELD = "[withheld: it may hold a @sensitive value]"
-_TOLD = frozenset({"role", "examples"})
 
 
 class Answer(Struct, gc=False):
@@ -57,9 +57,10 @@ class Form:
         self.tracers: dict[Model, Tracer] = {}
         self.openings = [self.opening(model, self.cap) for model in self.solver.models]
         self.solver.check(self)
-        self.told_sensitive = self._may_be_told_sensitive()
-        self.sensitive = self.told_sensitive or self._is_sensitive(site.type)
-        """A model can repeat what it read anywhere, and in any spelling, so no text is shown."""
+        self.role_sensitive = self._may_be_set_sensitive("role")
+        self.told_sensitive = self.role_sensitive or self._may_be_told_sensitive()
+        self.gives_sensitive = self._is_sensitive(site.type)
+        self.sensitive = self.told_sensitive or self.gives_sensitive
 
     def opening(self, model: "Model", cap: int | None) -> Opening:
         if (opening := self._openings.get((model, cap))) is None:
@@ -89,16 +90,34 @@ class Form:
             return Assistant(to_text(value))
         return Assistant(encode(site.answer.lower(verdict.value)).decode())
 
+    def read(self, site: "Site", turn: Assistant) -> Any:
+        """What the model wrote, in Luma's shape. Raises Unusable or InvalidJson."""
+        if turn.calls:
+            raise Unusable("the reply calls a tool, and there are none")
+        if turn.silent:
+            raise Unusable("the reply is empty")
+        if site.plain:
+            return unwrap_text(turn.text)
+        return site.answer.lift(unwrap_json(turn.text, self.run.limits))
+
     def fit_to_show(self, problem: Problem) -> Problem:
-        """For an error, a warning or a trace. A validator knows only of its own type's secrets."""
-        if self.sensitive and problem.rule == "unknown":  # The field's name is the model's text.
+        """For an error, a warning or a trace. Only a key is ever quoted from a sensitive reply."""
+        if self.sensitive and problem.rule == "unknown":
             return replace(problem, path="", message="has a field that is not known")
-        if self.told_sensitive or (self.sensitive and problem.rule == "json"):
-            return replace(problem, message=f"breaks the rule `{problem.rule}`")
+        if self.sensitive and problem.rule == "json":
+            return replace(problem, message="the reply is empty, or is not JSON with unique keys")
         return problem
 
+    def _may_be_set_sensitive(self, key: str) -> bool:
+        """An override can hold anything, and a computed key any `context`."""
+        profile, program = self.profile, self.run.program
+        if key in profile.overridden:
+            return program.has_sensitive_fields
+        computed = profile.declaration is not None and key in profile.declaration.computed
+        return computed and self._is_sensitive(t.ObjectType(program.bytecode.contexts))
+
     def _may_be_told_sensitive(self) -> bool:
-        """Through its prompt, its memory, its settings or its tools."""
+        """Through its prompt, its memory, its examples or its tools."""
         profile, program = self.profile, self.run.program
         types: list[t.Type] = []
         if profile.settings.memory != "none":
@@ -106,10 +125,8 @@ class Form:
             if any(site.sensitive for site in sites):
                 return True
             types += [site.type for site in sites]
-        if profile.declaration and not _TOLD.isdisjoint(profile.declaration.computed):
-            types.append(t.ObjectType(program.bytecode.contexts))
-        if not _TOLD.isdisjoint(profile.overridden):
-            types += self.run.schemas.values()
+        if self._may_be_set_sensitive("examples"):
+            return True
         for name in profile.settings.tools:
             if tool := program.declaration("tool", name):
                 types += tool.parameters, tool.result or t.NULL

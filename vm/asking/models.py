@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 
 DEFAULT = "Default"
 _SITES_KEPT = 512
+_VARIABLES = {
+    "the variable that the model's `api_key` reads": "LUMA_API_KEY",
+    "the model's `base_url`": "LUMA_BASE_URL",
+    "`base_url`": "LUMA_BASE_URL",
+    "its `model`": "LUMA_MODEL",
+}
 
 
 class Solver(Protocol):
@@ -121,6 +127,13 @@ class Model:
         except LumaError as error:
             error.place = self.place
             raise
+
+    def advised(self, error: LumaError) -> LumaError:
+        """The help for a model that nobody declared names its variables."""
+        if not self._declaration and self.client.provider != "local":
+            for key, variable in _VARIABLES.items():
+                error.help = error.help.replace(key, variable)
+        return error
 
     async def load(self) -> None:
         """An embedded model's first download is no part of any `ask`, nor of its `timeout`."""

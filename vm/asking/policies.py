@@ -32,6 +32,7 @@ _OUTAGES = (
     Code.PROVIDER_AUTH,
     Code.PROVIDER_REQUEST,
     Code.CAPABILITY_MISSING,
+    Code.TIMEOUT,
 )
 """The errors that `catch` may not take but that concern one model, so that another may do."""
 
@@ -84,7 +85,7 @@ class Policy:
             return await self.members[index].solve(replace(attempt, lane=f"{attempt.lane}/{index}"))
         except LumaError as error:
             if not error.catchable:
-                if error.code not in _OUTAGES:
+                if error.code not in _OUTAGES or self.run.stopped:
                     raise
                 self._report(index, error)
             return error

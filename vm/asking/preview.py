@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from luma.core.effects import Preview
 from luma.providers.messages import Usage
+from luma.vm.asking.content import transcript
 from luma.vm.asking.form import TOKEN_CAP
-from luma.vm.asking.tracing import transcript
 
 if TYPE_CHECKING:
     from luma.vm.asking.models import Model
@@ -19,7 +19,7 @@ def preview(question: "Question") -> Preview:
     most = _total(question, solver.models, most=True)
     return Preview(
         solver.name,
-        [(role, form.run.redact(text)) for role, text in transcript(form, question.first)],
+        [(role, form.run.redact(text)) for role, text in transcript(question, question.first)],
         (least.input_tokens, most.input_tokens),
         (least.output_tokens, most.output_tokens),
         None if least.cost is None or most.cost is None else (least.cost, most.cost),

@@ -91,20 +91,18 @@ class Question(Effect):
             async with timer:
                 return await self.form.solver.solve(attempt)
         except TimeoutError:
-            message = f"agent {self.agent.name} got no answer within its `timeout` of {seconds:g} s"
-            raise deadline.outage or LumaError(Code.TIMEOUT, message) from None
+            raise deadline.passed(self.agent.name) from None
 
     # Judging one.
 
     def judge(self, raw: Any, span: "RequestSpan | None" = None) -> Answer | list[Problem]:
         """The answer, or all that is wrong with it. Each rule is an event under `span`."""
         form, run = self.form, self.form.run
-        if (span is None or span.passed) and (value := form.validator.quick(raw)) is not ...:
+        if (value := form.validator.quick(raw)) is not ...:
             if self.rule is None or run.machine.holds(self.rule, value):
-                if span:
-                    span.all_held()
-                return Answer(raw, value, [])
-            if span is None:
+                if span is None or span.held_as_before(value):
+                    return Answer(raw, value, [])
+            elif span is None:
                 return [self._unmet()]
         tested: list[tuple[str, str, bool, Problem | None]] = []
         verdict = form.validator.examine(raw, (lambda *t: tested.append(t)) if span else None)

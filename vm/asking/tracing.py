@@ -1,17 +1,17 @@
 """The `llm` and `validation` events."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
-from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
 from luma.core.host import Problem
-from luma.core.values import Media, to_text
-from luma.providers.messages import Assistant, Message, Reply, Results, User
-from luma.vm.asking.form import WITHHELD, Form
+from luma.core.values import to_text
+from luma.providers.messages import Assistant, Reply
+from luma.vm.asking.content import exchange
+from luma.vm.asking.form import Answer, Form
 from luma.vm.telemetry.events import Event, Passed, Recorder, Tested, failure_of
-from luma.vm.validation.uniformity import is_uniform
+from luma.vm.validation.variants import variants
 
 if TYPE_CHECKING:
     from luma.providers.client import Request
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from luma.vm.asking.models import Model
     from luma.vm.asking.question import Question
 
+_VARIANTS_KEPT = 256
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "reasoning")
 _FROM_THE_REPLY = (
     "input_tokens",
@@ -40,9 +41,9 @@ class Tracer:
             model,
             _about(form, model),
         )
-        self.passed: dict[Place, Passed] = {}
-        """The rules that any valid answer passes, once one has, if they never vary."""
-        self.uniform = is_uniform(form.site.type, form.run.schemas)
+        self.variant = variants(form.site.type, form.run.schemas, form.run.machine.holds)
+        self.passed: dict[Hashable, Passed] = {}
+        """By place and variant, the rules that an earlier valid answer passed."""
 
 
 class RequestSpan:
@@ -51,7 +52,7 @@ class RequestSpan:
     There is one for every call, so it makes its event in one go rather than through a `Span`.
     """
 
-    __slots__ = ("_began", "_fiber", "_request", "_start", "_tracer", "id", "passed")
+    __slots__ = ("_began", "_fiber", "_request", "_start", "_tracer", "_variant", "id")
 
     def __init__(
         self, recorder: Recorder, conversation: "Conversation", request: "Request"
@@ -60,7 +61,8 @@ class RequestSpan:
         if (tracer := form.tracers.get(model)) is None:
             tracer = form.tracers[model] = Tracer(recorder, form, model)
         self._tracer, self._fiber, self._request = tracer, fiber, request
-        self.id, self.passed = recorder.next_id(), tracer.passed.get(fiber.place)
+        self.id = recorder.next_id()
+        self._variant: Hashable = None
         self._start, self._began = time(), perf_counter()
         if not conversation.question.first_event:
             conversation.question.first_event = self.id
@@ -80,7 +82,7 @@ class RequestSpan:
         if (cap := self._request.site.max_tokens) is not None:
             told["max_tokens"] = cap
         if fiber.run.options.trace_content:
-            told |= recorder.redact(_content(tracer.form, self._request, _spoken(reply.turn)))
+            told |= recorder.redact(exchange(conversation.question, self._request, reply.turn))
         failure = None
         if error:
             shown = conversation.fit_to_show(error) if isinstance(error, LumaError) else error
@@ -107,41 +109,37 @@ class RequestSpan:
         if form.sensitive:
             tested = [_discreetly(form, *outcome) for outcome in tested]
         passed = tracer.recorder.rules(form.name, place, self.id, tuple(tested))
-        if passed and tracer.uniform:
-            tracer.passed[place] = passed
+        if passed and self._variant:
+            if len(tracer.passed) >= _VARIANTS_KEPT:
+                tracer.passed.clear()
+            tracer.passed[self._variant] = passed
 
-    def all_held(self) -> None:
-        """Record `passed` for this reply too."""
-        assert self.passed
-        self._tracer.recorder.held(self.passed, self.id)
+    def held_as_before(self, value: Any) -> bool:
+        """Record the rules of a valid answer, if an earlier one has shown which they are."""
+        tracer = self._tracer
+        if tracer.variant:
+            self._variant = self._fiber.place, tracer.variant(value)
+            if passed := tracer.passed.get(self._variant):
+                tracer.recorder.held(passed, self.id)
+                return True
+        return False
 
 
-def report_cache_hit(question: "Question", raw: Any) -> None:
+def report_cache_hit(question: "Question", answer: Answer) -> None:
     form, model = question.form, question.form.solver.models[0]
     with question.fiber.span("llm", form.solver.name) as span:
         span.note(**_about(form, model))
         span.note(ask=question.fiber.parent_id, cache_hit=True)  # The span's own id.
         span.note(input_tokens=0, output_tokens=0, cost=0.0)
         if form.run.options.trace_content:
-            span.content(**_content(form, question.first, to_text(raw)))
+            span.content(
+                **exchange(question, question.first, Assistant(to_text(answer.raw)), answer)
+            )
 
 
 def _discreetly(form: Form, path: str, rule: str, warns: bool, problem: Problem | None) -> Tested:
     """The name of an unknown field is the model's own text."""
     return "" if rule == "unknown" else path, rule, warns, problem and form.fit_to_show(problem)
-
-
-def _content(form: Form, request: "Request", reply: str) -> dict[str, Any]:
-    messages = [{"role": role, "content": text} for role, text in transcript(form, request)]
-    replied = {"reply": WITHHELD if form.sensitive else reply} if reply else {}
-    return {"messages": messages, **replied}
-
-
-def transcript(form: Form, request: "Request") -> list[tuple[str, str]]:
-    """Each message's role and text. Attachments are named, not copied."""
-    said = [("system", request.site.system)] if request.site.system else []
-    said += [line for message in request.messages for line in _lines(message)]
-    return [(role, WITHHELD if form.sensitive else text) for role, text in said]
 
 
 def _about(form: Form, model: "Model") -> dict[str, Any]:
@@ -162,20 +160,3 @@ def _about(form: Form, model: "Model") -> dict[str, Any]:
         "outcome": "done",
         **dict.fromkeys(_FROM_THE_REPLY),
     }
-
-
-def _lines(message: Message) -> Iterable[tuple[str, str]]:
-    match message:
-        case User(Media(parts)):
-            named = (p if isinstance(p, str) else f"[{p.media_type}: {p.name}]" for p in parts)
-            return [("user", "".join(named))]
-        case Assistant():
-            return [("assistant", _spoken(message))]
-        case Results(results):
-            return [("tool", result.content) for result in results]
-    return [("user", str(message.content))]
-
-
-def _spoken(turn: Assistant) -> str:
-    calls = [f"{call.name}({call.arguments})" for call in turn.calls]
-    return "\n".join(filter(None, [turn.text, *calls]))

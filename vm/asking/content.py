@@ -1,0 +1,148 @@
+"""The text of a request and its reply, as a trace or a plan may show it.
+
+A model can repeat a `@sensitive` value that it was told anywhere and in any spelling, so then only
+the outline of its answer is shown. One that it writes is known once its answer is valid, and is
+then taken out of the rest.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from luma.core import types as t
+from luma.core.errors import LumaError
+from luma.core.sensitive import HIDDEN, masked
+from luma.core.values import Media, to_text
+from luma.providers.messages import Assistant, Message, Results, User
+from luma.vm.asking.form import WITHHELD, Answer, Form
+
+if TYPE_CHECKING:
+    from luma.providers.client import Request
+    from luma.vm.asking.question import Question
+
+
+def exchange(
+    question: "Question", request: "Request", turn: Assistant, answer: Answer | None = None
+) -> dict[str, Any]:
+    """An `llm` event's `messages` and `reply`. `answer` is what `turn` gave, if that is known."""
+    form, reply = question.form, _spoken(turn)
+    if form.sensitive and reply:
+        answer = answer or _answer_in(question, request, turn)
+        reply = to_text(_shown(form, answer.value)) if answer else WITHHELD
+    said = transcript(question, request, answer)
+    messages = [{"role": role, "content": text} for role, text in said]
+    return {"messages": messages, "reply": reply} if reply else {"messages": messages}
+
+
+def transcript(
+    question: "Question", request: "Request", answer: Answer | None = None
+) -> list[tuple[str, str]]:
+    """Each message's role and text. Attachments are named, not copied."""
+    form, said = question.form, []
+    hidden = _hidden(form, answer.value) if answer and form.gives_sensitive else []
+    if system := request.site.system:
+        said.append(("system", WITHHELD if form.role_sensitive else _without(hidden, system)))
+    for message in request.messages:
+        for role, text in _lines(message):
+            if form.sensitive:
+                is_prompt = message is question.messages[-1]
+                text = _prompt(form, text, answer, hidden) if is_prompt else WITHHELD
+            said.append((role, text))
+    return said
+
+
+def _prompt(form: Form, text: str, answer: Answer | None, hidden: list[str]) -> str:
+    """A sensitive answer comes out of the prompt, so only the final one tells what to hide."""
+    is_final = answer and not answer.findings and not form.solver.signature
+    if form.gives_sensitive and not is_final:
+        return WITHHELD
+    if form.site.sensitive:
+        return _without(hidden, HIDDEN.join(form.site.wording)) or WITHHELD
+    shown, bare = _without(hidden, text), _bare(text)
+    if any(re.search(r"\d", value) and _bare(value) not in bare for value in hidden):
+        return re.sub(r"\d", "#", shown)  # A date or a number that the model respelled.
+    return shown
+
+
+def _answer_in(question: "Question", request: "Request", turn: Assistant) -> Answer | None:
+    with suppress(ValueError, LumaError):
+        if isinstance(judged := question.judge(question.form.read(request.site, turn)), Answer):
+            return judged
+    return None
+
+
+def _shown(form: Form, value: Any) -> Any:
+    parts = list(t.walk(form.site.type, form.run.schemas))
+    declared = {word for part in parts if isinstance(part, t.EnumType) for word in part.values}
+    declared |= {f.name for part in parts if isinstance(part, t.ObjectType) for f in part.fields}
+    hidden = _hidden(form, value)
+
+    def show(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(show, part))
+        if isinstance(part, dict):
+            return {key if key in declared else show(key): show(item) for key, item in part.items()}
+        if part is None or isinstance(part, bool) or part == HIDDEN:
+            return part
+        if form.told_sensitive and part not in declared:
+            return HIDDEN
+        text = _without(hidden, to_text(part))
+        return part if text == to_text(part) else text
+
+    return show(masked(value, form.site.type, form.run.schemas))
+
+
+def _hidden(form: Form, value: Any) -> list[str]:
+    """The strings and numbers in its sensitive fields."""
+
+    def found(part: Any, shown: Any) -> Iterator[str]:
+        if isinstance(part, dict):
+            for key, item in part.items():
+                yield from found(item, HIDDEN if shown == HIDDEN else shown[key])
+        elif isinstance(part, list):
+            for index, item in enumerate(part):
+                yield from found(item, HIDDEN if shown == HIDDEN else shown[index])
+        elif shown == HIDDEN and part is not None and not isinstance(part, bool):
+            yield to_text(part).removesuffix(".0")
+
+    values = set(found(value, masked(value, form.site.type, form.run.schemas)))
+    return sorted(values - {""}, key=len, reverse=True)
+
+
+def _without(values: list[str], text: str) -> str:
+    """`text` less each value, whatever its letter case, spaces and punctuation."""
+    if not values:
+        return text
+    places, bare = [at for at, letter in enumerate(text) if letter.isalnum()], _bare(text)
+    letters = list(text)
+    for value in values:
+        if sought := _bare(value):
+            starts = (found.start() for found in re.finditer(re.escape(sought), bare))
+            spans = [(places[at], places[at + len(sought) - 1] + 1) for at in starts]
+        else:
+            spans = [found.span() for found in re.finditer(re.escape(value), text)]
+        for start, end in spans:
+            letters[start:end] = "\0" * (end - start)
+    return re.sub("\0+", HIDDEN, "".join(letters))
+
+
+def _bare(text: str) -> str:
+    return "".join([letter.lower()[0] for letter in text if letter.isalnum()])
+
+
+def _lines(message: Message) -> Iterable[tuple[str, str]]:
+    match message:
+        case User(Media(parts)):
+            named = (p if isinstance(p, str) else f"[{p.media_type}: {p.name}]" for p in parts)
+            return [("user", "".join(named))]
+        case Assistant():
+            return [("assistant", _spoken(message))]
+        case Results(results):
+            return [("tool", result.content) for result in results]
+    return [("user", str(message.content))]
+
+
+def _spoken(turn: Assistant) -> str:
+    calls = [f"{call.name}({call.arguments})" for call in turn.calls]
+    return "\n".join(filter(None, [turn.text, *calls]))
