@@ -18,7 +18,7 @@ from luma.vm.tools.lifeline import Lifeline
 
 _UNREPORTED = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 """Under `uv run`, Ray would otherwise upload the whole working folder."""
-ON_LOOPBACK = _UNREPORTED | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_ON_LOOPBACK = _UNREPORTED | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """On any system, this stops Ray from finding its own address by a socket aimed at 8.8.8.8."""
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _PROBE_SECONDS = 10.0
@@ -28,6 +28,12 @@ _LEAVING_SECONDS = 5.0
 def unavailable(message: str, help: str = "") -> LumaError:
     """Its exit status says that a later attempt may work."""
     return LumaError(Code.TIMEOUT, message, help=help, fatal=True)
+
+
+def local_variables() -> dict[str, str]:
+    """For a new Ray on this machine. With no token, any user here could run code through it."""
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
+    return _ON_LOOPBACK | token | {"RAY_worker_niceness": "0"}
 
 
 class Connection:
@@ -51,14 +57,14 @@ class Connection:
             async with asyncio.timeout(_PROBE_SECONDS):
                 _, writer = await asyncio.open_connection(*self._endpoint)
         except OSError as error:
-            reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise unavailable(
                 f"cannot reach {self.name}: {reason or 'no answer'}",
                 "check RAY_ADDRESS, or unset it to use this machine alone",
             ) from None
         writer.close()
 
-    async def open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    def launch(self) -> socket.socket:
         """Start the relay. What Ray prints there is shown only with LUMA_DEBUG."""
         self._lifeline = lifeline = Lifeline()
         ours, theirs = socket.socketpair()
@@ -66,7 +72,7 @@ class Connection:
         with theirs:
             self._process = subprocess.Popen(
                 lifeline.command([sys.executable, "-m", "luma.vm.cluster.relay"]),
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=output,
                 stderr=output,
                 cwd="/",  # Ray puts this folder on each worker's `sys.path`.
@@ -74,7 +80,7 @@ class Connection:
                 start_new_session=True,
             )
         self._socket = ours
-        return await asyncio.open_connection(sock=ours.dup())
+        return ours
 
     async def close(self, patient: bool) -> None:
         """A relay that is not waited for is killed, and Ray then ends the workers that it owned."""
@@ -92,11 +98,9 @@ class Connection:
 
     def _variables(self) -> Mapping[str, str]:
         if self.address is None:
-            # Without a token, any user of this machine could run code through the ports.
-            token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
-            return os.environ | ON_LOOPBACK | token
+            return os.environ | local_variables()
         near = self._endpoint and self._endpoint[0] in _LOOPBACK_NAMES
-        return os.environ | (ON_LOOPBACK if near else _UNREPORTED)
+        return os.environ | (_ON_LOOPBACK if near else _UNREPORTED)
 
 
 def _endpoint(address: str | None) -> tuple[str, int]:

@@ -109,7 +109,7 @@ class RemoteModule:
 
     async def check(self, name: str, parameters: Sequence[str]) -> None:
         """On every worker, so a node that lacks a package is found before the first effect."""
-        members = [*self._pool.members.values()] or [None]
+        members: list[Member | None] = [*self._pool.members.values()] or [None]
         checks = [self._use(member, "check", name, parameters) for member in members]
         for outcome in await asyncio.gather(*checks, return_exceptions=True):
             if isinstance(outcome, BaseException):

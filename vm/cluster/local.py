@@ -1,8 +1,8 @@
 """A Ray node on this machine that listens on loopback alone and contacts nothing else.
 
 `ray.init()` will not do. Even with the dashboard and usage reports off, it starts a server that
-asks three clouds' metadata services where it is. The process needs `ON_LOOPBACK` in its environment
-before Ray is imported.
+asks three clouds' metadata services where it is. The process needs `local_variables()` in its
+environment before Ray is imported.
 """
 
 from pathlib import Path
@@ -33,7 +33,7 @@ def start_node(folder: Path, cpus: int | None, head: str | None = None) -> Node:
         min_worker_port=0,
         max_worker_port=0,
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
     )
     return _Unreported(parameters, head=head is None, shutdown_at_exit=False)

@@ -5,7 +5,7 @@ Each `data` is made by `packing.py`, and the relay never looks inside a batch.
 """
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -89,10 +89,10 @@ class Lost(_Message):
 
 
 class Refused(_Message):
-    """The relay's last words. `reached` tells whether the cluster itself answered."""
+    """The relay's last words. `by` is what failed: the link, the cluster's terms, or a worker."""
 
     reason: str
-    reached: bool
+    by: Literal["link", "terms", "worker"]
 
 
 Frame = Hello | Batch | Joined | Lost | Refused

@@ -22,8 +22,6 @@ from luma.vm.tools.runner import Unconfirmed, Unreadable
 Kept = MutableMapping[int, Any]
 """What the tickets given out so far stand for."""
 
-_ERROR_FIELDS = ("help", "place", "notes", "catchable", "origins")
-
 
 class Ticket(Struct, frozen=True):
     number: int
@@ -65,8 +63,7 @@ class _Packer(pickle.Pickler):
             return _Skipped, ()
         if isinstance(value, LumaError):
             kind = type(value) if isinstance(value, Unconfirmed | Unreadable) else LumaError
-            fields = {name: getattr(value, name) for name in _ERROR_FIELDS}
-            return kind, (value.code, value.message), fields
+            return kind, (value.code, value.message), vars(value)
         if isinstance(value, Spool):
             return list, (), None, iter(value)
         if type(value) is FunctionType:

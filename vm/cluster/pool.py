@@ -89,21 +89,16 @@ class Pool:
     async def start(self, setup: bytes) -> None:
         connection = self._connection
         await connection.probe()
-        reader, self._writer = await connection.open()
-        self._listener = asyncio.create_task(self._listen(reader))
-        self._run.defer(self._close)
+        link = connection.launch()
+        self._run.defer(lambda: connection.close(patient=bool(self.members)))
+        reader, self._writer = await asyncio.open_connection(sock=link.dup())
+        self._run.cleanup.callback(self._writer.close)
+        self._run.cleanup.callback(asyncio.create_task(self._listen(reader)).cancel)
         messages.send(self._writer, Hello(connection.address, connection.workers, setup))
         await self._manned()
         with suppress(TimeoutError):
             while self._awaited:
                 await self._next_to_join(_OTHER_WORKERS_SECONDS)
-
-    async def _close(self) -> None:
-        self._listener.cancel()
-        try:
-            await self._connection.close(patient=bool(self.members))
-        finally:
-            self._writer.close()
 
     def share(self, kind: Literal["element", "tool call"], data: bytes) -> Shared:
         while self._dropped:
@@ -137,11 +132,12 @@ class Pool:
             ending = await self._attempt(member, shared, data, answer, replies)
             if isinstance(ending, Done):
                 return ending.data
+            reason = ending.reason
         raise self._fail(
             LumaError(
                 Code.RUNTIME_ERROR,
                 f"{MOST_STARTS} workers in a row died while they had {subject}",
-                notes=[f"note: Ray says: {ending.reason}"],
+                notes=[f"note: Ray says: {reason}"],
                 help="look for a tool that crashes its process or runs out of memory",
                 fatal=True,
             )
@@ -201,12 +197,8 @@ class Pool:
                 case Lost(worker):
                     for inbox in self.members.pop(worker).jobs.values():
                         inbox.put_nowait(frame)
-                case Refused(reason, True):
-                    message = f"a worker of {name} cannot start: {reason}"
-                    help = "install the same Luma, Ray and Python on every node"
-                    self._fail(LumaError(Code.CAPABILITY_MISSING, message, help=help, fatal=True))
-                case Refused(reason):
-                    self._fail(unavailable(f"cannot join {name}: {reason}", _SEE_MORE))
+                case Refused():
+                    self._fail(_explained(frame, name))
                 case _:
                     self._fail(unavailable(f"the connection to {name} was lost", _SEE_MORE))
                     return
@@ -218,3 +210,14 @@ class Pool:
                     sys.stderr.write(report.text.decode(errors="replace"))
             elif inbox := member.jobs.get(report.job):
                 inbox.put_nowait(report)
+
+
+def _explained(refusal: Refused, name: str) -> LumaError:
+    if refusal.by == "worker":
+        message = f"a worker of {name} cannot start: {refusal.reason}"
+        help = "install the same Luma, Ray and Python on every node"
+        return LumaError(Code.CAPABILITY_MISSING, message, help=help, fatal=True)
+    message = f"cannot join {name}: {refusal.reason}"
+    if refusal.by == "terms":
+        return LumaError(Code.USAGE, message)
+    return unavailable(message, _SEE_MORE)

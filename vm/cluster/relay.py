@@ -12,12 +12,12 @@ from itertools import count
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import AuthenticationError, RayError, RayTaskError
 
 from luma.core import VERSION
 from luma.vm.cluster.messages import Batch, Hello, Joined, Lost, Refused, receive, send
 from luma.vm.cluster.scratch import scratch_folder
-from luma.vm.cluster.worker import Worker
+from luma.vm.cluster.worker import Actor
 from luma.vm.tools.lifeline import tie_descendants
 
 _FAILED_STARTS = 3
@@ -27,14 +27,14 @@ _FAILED_STARTS = 3
 class Relay:
     def __init__(self, writer: asyncio.StreamWriter, hello: Hello) -> None:
         self._writer, self._setup = writer, hello.setup
-        self._actor: Any = ray.remote(
+        self._actor = ray.remote(Actor).options(
             num_cpus=1,
             max_restarts=0,
             max_task_retries=0,
             max_concurrency=2,
             scheduling_strategy="SPREAD",
             enable_task_events=False,
-        )(Worker)
+        )
         self._starting = hello.workers or max(1, int(ray.cluster_resources().get("CPU", 0)))
         self._numbers = count()
         self._orders: dict[int, asyncio.Queue[bytes]] = {}
@@ -54,13 +54,14 @@ class Relay:
         """Start a worker, and another each time that it dies."""
         failed = 0
         while True:
-            self._actors.add(actor := self._actor.remote())
+            actor: Any = self._actor.remote()
+            self._actors.add(actor)
             try:
                 await actor.begin.remote(VERSION, self._setup)
             except RayError as error:
                 failed += 1
                 if failed == _FAILED_STARTS or isinstance(error, RayTaskError):
-                    return send(self._writer, Refused(_reason(error), reached=True))
+                    return send(self._writer, Refused(_reason(error), "worker"))
             else:
                 failed = 0
                 await self._attend(actor)
@@ -96,9 +97,11 @@ class Relay:
 
 
 def _reason(error: Exception) -> str:
-    """The last line of what Ray says, which is the one with the cause."""
-    lines = str(error.cause if isinstance(error, RayTaskError) else error).strip().splitlines()
-    return lines[-1].strip() if lines else type(error).__name__
+    """What Ray says, on one line. Of a traceback, only the end."""
+    text = str(error.cause if isinstance(error, RayTaskError) else error).strip()
+    if 'File "' in text:
+        text = text.splitlines()[-1]
+    return " ".join(text.split()) or type(error).__name__
 
 
 async def _main(link: socket.socket) -> None:
@@ -117,7 +120,8 @@ async def _main(link: socket.socket) -> None:
         ray.init(address, log_to_driver=False)
         relay = Relay(writer, hello)
     except Exception as error:
-        send(writer, Refused(_reason(error), reached=False))
+        absent = isinstance(error, OSError) and not isinstance(error, AuthenticationError)
+        send(writer, Refused(_reason(error), "link" if absent or not hello.address else "terms"))
         await reader.read()
     else:
         await relay.serve(reader)

@@ -1,6 +1,7 @@
 """A tool module as workers get it: its source, and that of the project's files which it imports."""
 
 import ast
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -31,10 +32,15 @@ def sources(module: Path, root: Path, state_dir: Path) -> dict[str, bytes] | Non
     """
     found: dict[str, bytes] = {}
     waiting = [module]
+    seen: set[Path] = set()
     while waiting:
-        path = waiting.pop()
-        if str(path) in found or not path.is_file() or _is_private(path.resolve(), state_dir):
+        if (path := waiting.pop()) in seen:
             continue
+        seen.add(path)
+        if not path.is_file() or _is_private(path.resolve(), state_dir):
+            continue
+        if path.name == "__init__.py":  # A package's modules may be imported by computed names.
+            waiting += path.parent.rglob("*.py")
         text = found[str(path)] = path.read_bytes()
         if path.suffix == ".py":
             waiting += _python_imports(path, text, [module.parent, root])
@@ -83,12 +89,10 @@ def _python_imports(path: Path, text: bytes, folders: list[Path]) -> Iterator[Pa
 
 
 def _python_files(base: Path, parts: list[str]) -> Iterator[Path]:
-    """A package goes whole, since its modules often import each other by computed names."""
     for part in parts:
         yield from (base / (part + suffix) for suffix in (".py", *EXTENSION_SUFFIXES))
         base /= part
-        if (base / "__init__.py").is_file():
-            yield from base.rglob("*.py")
+        yield base / "__init__.py"
 
 
 def _is_package(name: str, importer: Path) -> bool:
@@ -103,7 +107,7 @@ def _script_imports(path: Path, names: list[str]) -> Iterator[Path]:
     yield from [manifest for manifest in manifests if manifest.is_file()][:1]
     for name in names:
         if name.startswith("."):
-            base = (path.parent / name).resolve()
+            base = Path(os.path.normpath(path.parent / name))
             stem = str(base).removesuffix(base.suffix) if base.suffix in _SCRIPTS else str(base)
             for suffix in _SCRIPTS:
                 yield from (Path(stem + suffix), base / f"index{suffix}")

@@ -1,7 +1,4 @@
-"""A worker: it runs bodies on a machine of its own, and calls tools through the usual runners.
-
-Ray calls `take` and `give` on threads of its own. All else happens on the worker's event loop.
-"""
+"""A worker: it runs bodies on a machine of its own, and calls tools through the usual runners."""
 
 import asyncio
 import io
@@ -62,42 +59,22 @@ class _Job(Struct):
 _JOB: ContextVar[_Job] = ContextVar("job")
 
 
-class Worker:
-    def __init__(self) -> None:
-        self._loop = new_event_loop()
-        self._reports: SimpleQueue[Report] = SimpleQueue()
-        self._packed: dict[int, bytes] = {}
-        self._shared: dict[int, Body | Runner] = {}
-        self._replies: dict[int, asyncio.Future[bytes]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+class Actor:
+    """What Ray calls, on threads of its own. It would give a class with any `async` method one
+    thread for them all."""
 
-    def begin(self, version: str, data: bytes) -> None:
+    def begin(self, version: str, setup: bytes) -> None:
         if version != VERSION:
             raise RuntimeError(f"its node has Luma {VERSION}, and the driver has {version}")
-        setup = msgspec.json.decode(data, type=Setup)
-        self._top = Path("/") if setup.beside else scratch_folder()
-        root, state_dir = (shipping.within(self._top, p) for p in (setup.root, setup.state_dir))
-        root.mkdir(parents=True, exist_ok=True)
-        folder, search_path = setup.beside or (root, [])
-        os.chdir(folder)
-        sys.path += [entry for entry in search_path if entry not in sys.path]
+        self._reports: SimpleQueue[Report] = SimpleQueue()
         sys.stdout = sys.stderr = _printing_to(self._reports.put)
         tie_descendants()
-
-        program = Program(artifact.unpack(setup.program, "the program"))
-        program.derived(Linkage, lambda: WorkerLinkage(program))
-        options = Options(root=root, state_dir=state_dir, limit=setup.limits, environment={})
-        self._run = run = Run(Runtime(), program, options)
-        run.embedded, run.findings = False, _NotedFindings()
-        run.context.update(setup.context)
-        run.machine.namespace["forward"] = self._forward
-        self._runners = Runners(root)
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._worker = Worker(msgspec.json.decode(setup, type=Setup), self._reports.put)
+        threading.Thread(target=self._worker.serve, daemon=True).start()
 
     def take(self, batches: list[bytes]) -> None:
-        for batch in batches:
-            for order in messages.decode_orders(batch):
-                self._loop.call_soon_threadsafe(self._obey, order)
+        orders = [order for batch in batches for order in messages.decode_orders(batch)]
+        self._worker.loop.call_soon_threadsafe(self._worker.obey, orders)
 
     def give(self) -> bytes:
         """Wait a while for a report, and give all that there are."""
@@ -107,27 +84,53 @@ class Worker:
             reports += [self._reports.get() for _ in range(self._reports.qsize())]
         return messages.encode(reports)
 
-    def _serve(self) -> None:
+
+class Worker:
+    def __init__(self, setup: Setup, report: Callable[[Report], None]) -> None:
+        self.loop, self._report = new_event_loop(), report
+        self._packed: dict[int, bytes] = {}
+        self._shared: dict[int, Body | Runner] = {}
+        self._replies: dict[int, asyncio.Future[bytes]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+        self._top = Path("/") if setup.beside else scratch_folder()
+        root, state_dir = (shipping.within(self._top, p) for p in (setup.root, setup.state_dir))
+        root.mkdir(parents=True, exist_ok=True)
+        folder, search_path = setup.beside or (root, [])
+        os.chdir(folder)
+        sys.path += [entry for entry in search_path if entry not in sys.path]
+        self._runners = Runners(root)
+
+        program = Program(artifact.unpack(setup.program, "the program"))
+        program.derived(Linkage, lambda: WorkerLinkage(program))
+        options = Options(root=root, state_dir=state_dir, limit=setup.limits, environment={})
+        self._run = run = Run(Runtime(), program, options)
+        run.embedded, run.findings = False, _NotedFindings()
+        run.context.update(setup.context)
+        run.machine.namespace["forward"] = self._forward
+
+    def serve(self) -> None:
         """If the loop ends, so does the process: the driver then knows that no answer will come."""
         try:
             with self._run.machine:
-                self._loop.run_forever()
+                self.loop.run_forever()
         finally:
             os._exit(1)
 
-    def _obey(self, order: messages.Order) -> None:
-        match order:
-            case Reply(job, data):
-                self._replies.pop(job).set_result(data)
-            case Start():
-                task = self._loop.create_task(self._work(order))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
-            case Share(key, data):
-                self._packed[key] = data
-            case Forget(key):
-                self._packed.pop(key, None)
-                self._shared.pop(key, None)
+    def obey(self, orders: list[messages.Order]) -> None:
+        for order in orders:
+            match order:
+                case Reply(job, data):
+                    self._replies.pop(job).set_result(data)
+                case Start():
+                    task = self.loop.create_task(self._work(order))
+                    self._tasks.add(task)
+                    task.add_done_callback(self._tasks.discard)
+                case Share(key, data):
+                    self._packed[key] = data
+                case Forget(key):
+                    self._packed.pop(key, None)
+                    self._shared.pop(key, None)
 
     async def _work(self, start: Start) -> None:
         _JOB.set(job := _Job(start.job))
@@ -146,7 +149,7 @@ class Worker:
                 texts = (text.replace(str(self._top), "") for text in (error.message, *error.notes))
                 error.message, *error.notes = texts
             data = pack((job.noted, Outcome(error=error)))
-        self._reports.put(Done(job.number, data))
+        self._report(Done(job.number, data))
 
     def _opened(self, key: int) -> Body | Runner:
         if key not in self._shared:
@@ -168,8 +171,8 @@ class Worker:
         job = _JOB.get()
         data = pack((job.noted, Forwarded(code, operand, place, depth, inputs)))
         job.noted = []
-        reply = self._replies[job.number] = self._loop.create_future()
-        self._reports.put(Request(job.number, data))
+        reply = self._replies[job.number] = self.loop.create_future()
+        self._report(Request(job.number, data))
         return unpack(await reply, self._run.machine).take()
 
 
