@@ -357,7 +357,7 @@ def test_the_command_line_trusts_just_what_the_environment_names(project, secure
     gateway.script("ok")
     project.env |= gateway.env
     project.write("main.luma", 'ask "x" -> string')
-    project.cli("lumavm", "run", "main.luma").fails("PROVIDER_UNAVAILABLE", 75, "not trusted")
+    project.cli("lumavm", "run", "main.luma").fails("PROVIDER_REQUEST", 1, "not trusted")
     project.env["SSL_CERT_FILE"] = authority
     assert project.cli("lumavm", "run", "main.luma").value == "ok"
 
