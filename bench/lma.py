@@ -131,6 +131,7 @@ def measure() -> Iterator[Row]:
         bare = servers.enter_context(server(["-c", BARE]))
         few = servers.enter_context(server(SERVE, 1, 6))
         many = servers.enter_context(server(SERVE, 50, 100))
+        spread = servers.enter_context(server(SERVE, 500, 10))
         cases = {
             "bare": (bare, adapter("Base64Encode", text="hi"), encoded, REQUESTS),
             "use": (few, script(USE), encoded, REQUESTS),
@@ -140,6 +141,7 @@ def measure() -> Iterator[Row]:
             "rare": (many, script('DISCOVER "base64"'), b"a-text.Base64Encode", 200),
             "common": (many, script('DISCOVER "parse invoice"'), b"system0.ParseInvoice0", 200),
             "all": (many, script('DISCOVER "system one"'), b"40 of 5000 verbs", 200),
+            "spread": (spread, script('DISCOVER "base64"'), b"a-text.Base64Encode", 100),
         }
         best = dict.fromkeys(cases, float("inf"))
         for _ in range(ROUNDS):
@@ -156,6 +158,7 @@ def measure() -> Iterator[Row]:
             ("rare", "one matches"),
             ("common", "1,400 match"),
             ("all", "all match"),
+            ("spread", "in 500 modules"),
         ):
             title = f"lma: `DISCOVER` among 5,000 tools, {what}"
             yield Row(title, best[name], best["many"], "µs", "`USE`", 10)

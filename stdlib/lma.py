@@ -205,7 +205,7 @@ async def each(
         raise LumaError(
             Code.RUNTIME_ERROR,
             f"EACH needs a list, and this is {kind_of(items)}",
-            help="--input gives text; pass a list with --inputs FILE" if type(items) is str else "",
+            help=_as_json("a list") if type(items) is str else "",
         )
     scope = _Scope(caller, inputs, bindings)
     scope.bridge.expect(ref, items)
@@ -217,6 +217,10 @@ async def each(
     for index, arguments in enumerate(calls):
         check_arguments(arguments, f" for element {index}")
     return calls
+
+
+def _as_json(what: str) -> str:
+    return f"give {what} as JSON: in a request's `inputs`, or by --inputs FILE rather than --input"
 
 
 def check_arguments(arguments: Any, where: str = "") -> None:
@@ -256,7 +260,7 @@ async def compare(
     raise LumaError(
         Code.RUNTIME_ERROR,
         f"`{sign}` compares two numbers or two strings, not {kind_of(a)} and {kind_of(b)}",
-        help="--input gives text; pass a number with --inputs FILE" if str in kinds else "",
+        help=_as_json("a number") if str in kinds else "",
     )
 
 

@@ -55,6 +55,8 @@ class Report(Struct):
         message = error.message
         if isinstance(error, CompileError):
             message = "\n".join(str(found) for found in self.diagnostics if not found.warning)
+        elif error.help and error.code in (Code.RUNTIME_ERROR, Code.INPUT_INVALID):
+            message += f" ({error.help})"
         self.ok, self.error = False, Failure(error.code, message)
 
     def brief(self) -> dict[str, Any]:
@@ -71,10 +73,9 @@ class Report(Struct):
                 line, column = place.line - lines_before, place.column
                 if isinstance(found.primary, Label):
                     length = found.primary.span.end - found.primary.span.start
+            help = "" if "--limit" in found.help else found.help  # A caller cannot raise one.
             self.diagnostics.append(
-                Finding(
-                    found.code, found.message, found.help, found.is_warning, line, column, length
-                )
+                Finding(found.code, found.message, help, found.is_warning, line, column, length)
             )
 
 

@@ -140,7 +140,7 @@ def test_the_environments_model_is_for_the_owner_alone(client, install, gateway)
     ids=["a loop", "one operation that never lets go of the interpreter"],
 )
 def test_an_endless_program_stalls_nobody_and_is_stopped(install, work):
-    install.host.seconds = 5
+    install.host.seconds = 4
     endless = ECHO + "tool Echo({n: 1})\n" + work
     with served(install.host) as client, ThreadPoolExecutor(1) as pool:
         running = pool.submit(client.run, endless, "luma")

@@ -91,6 +91,7 @@ def test_the_error_has_each_mistake_with_its_line(client):
         "line 1, column 1: `PRNT` is not a statement (did you mean PRINT?)",
         "line 2, column 7: expected the end of the line, found `all` (one statement a line)",
     ]
+    assert "write kit.*" in client.run("USING kit")[1]["error"]["message"]
 
 
 def test_check_finds_mistakes_and_runs_nothing(client, install):
@@ -245,7 +246,7 @@ def test_one_caller_cannot_take_every_place(callers, install):
 def test_others_are_served_during_a_long_script(client, install):
     with ThreadPoolExecutor(1) as pool:
         long = pool.submit(
-            client.run, "USE kit.Echo\n" + "DISCOVER zebra\n" * 20_000 + "USE kit.Echo"
+            client.run, "USE kit.Echo\n" + "DISCOVER zebra\n" * 8_000 + "USE kit.Echo"
         )
         wait_until(lambda: install.calls)
         assert (client.run("RETURN 1")[0], install.calls) == (200, 1)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.project import require_program
+from tests.support.project import REPOSITORY, require_program
 
 PROGRAM = r"""
 schema Line @desc("One */ of an\norder") { sku: string @desc("type: ignore"), quantity: int = 1 }
@@ -120,3 +120,19 @@ def test_an_artifact_gives_the_same_types_as_its_source(project, language):
 def test_a_broken_program_gets_its_diagnostics(project):
     project.write("main.luma", "schema A { b: Missing }")
     project.cli("lumac", "types", "main.luma", "--lang", "python").fails("UNKNOWN_NAME", 3)
+
+
+@pytest.mark.parametrize(("language", "suffix"), [("python", "py"), ("typescript", "ts")])
+def test_the_manuals_tool_runs_beside_its_types(project, language, suffix):
+    require_program("node")
+    page = (REPOSITORY / "docs/types.md").read_text()
+    project.write(f"desk.{suffix}", re.search(f"```{language}\n(.*?)```", page, re.S)[1])
+    source = f"""
+        schema Ticket {{ id: int, status: enum["open", "closed"] }}
+        tool look_up(id: int) -> Ticket {{ module: "./desk.{suffix}" }}
+        tool look_up({{id: 3}})
+    """
+    project.write("main.luma", source)
+    types = project.cli("lumac", "types", "main.luma", "--lang", language)
+    project.write(f"luma_types.{suffix}", types.out.encode())
+    assert project.run(source).value == {"id": 3, "status": "open"}
