@@ -6,7 +6,7 @@ from luma.compiler.checker import definitions, habits
 from luma.compiler.checker.body import INVALID, Body, Value, checks
 from luma.compiler.checker.coercion import coerce, expect, leak
 from luma.compiler.checker.flow import Part, Variable
-from luma.compiler.checker.narrowing import recall
+from luma.compiler.checker.narrowing import by_flag, keys_held, recall
 from luma.compiler.checker.report import a, counted
 from luma.compiler.checker.shapes import field_of, one_of, show
 from luma.compiler.checker.symbols import Constant, Parameter, Symbol
@@ -83,6 +83,8 @@ def read(body: Body, variable: Variable, node: n.Name | n.Ident) -> Value:
             )
         return INVALID
     value = recall(body, Value(binding.type, variable.load(node.span)), Part(variable), node.span)
+    if binding.facts and body.types.only(value.type, "array"):
+        value.keys_of = keys_held(binding)
     if body.unit.index:
         body.unit.index.use(node.span, variable, value.type)
     return value
@@ -126,6 +128,8 @@ def _about(body: Body, node: n.Name, called: bool) -> str:
     for other in body.unit.scopes:
         if word in other.names and other.names[word].kind != "input":
             return f"it is declared in {other.names[word].scope.file.path}; import it"
+    if word in body.visible():
+        return "it has no value yet; what calls itself must be a `pure fn`, not a lambda"
     if word in habits.NAMES:
         return habits.NAMES[word]
     if word in registry.MODULES:
@@ -163,7 +167,10 @@ def _member(body: Body, node: n.Member, expected: t.Type | None) -> Value:
     if not node.name.text:
         return INVALID
     present = _present(body, target, node.target, node.optional)
-    return _reached(body, target, present, _field(body, present, node), node, node.name.text)
+    value = _reached(body, target, present, _field(body, present, node), node, node.name.text)
+    if value.type == t.BOOL:
+        value.yes, value.no = by_flag(body, target, node.name.text)
+    return value
 
 
 def library_member(body: Body, node: n.Member) -> registry.LibraryFunction | None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET, Struct
 
-from luma.compiler.checker.flow import Binding, Changes, Flow, Part, Variable
+from luma.compiler.checker.flow import Binding, Changes, Flow, Part, Variable, given
 from luma.compiler.checker.report import Report
 from luma.compiler.checker.shapes import UNKNOWN
 from luma.compiler.checker.symbols import Declared, Schema, Scope
@@ -184,7 +184,7 @@ class Body:
     def introduce(self, name: n.Ident, type_: t.Type, declared: bool = False) -> Variable:
         """A new variable that is assigned at once."""
         variable = self.variables[name.text] = Variable(name.text, name.span)
-        self.flow.update({variable: Binding(type_, type_ if declared else None)})
+        self.flow.update({variable: given(type_) if declared else Binding(type_)})
         if self.unit.index:
             self.unit.index.define(variable, type_, self.region)
         return variable

@@ -142,7 +142,10 @@ def _refuse(body: Body, source: t.Type, node: n.Node, target: t.Type, what: str)
         body.error(Code.TYPE_ERROR, f'{what} cannot be "{stray}"', node.span, help=help_)
     else:
         message = f"{what} must be {show(target)}, not {show(source)}"
-        body.error(Code.TYPE_ERROR, message, node.span, *_advice(body, source, target))
+        label, help_ = _advice(body, source, target)
+        if isinstance(node, n.Name | n.Member):
+            help_ = help_.replace("{n}", f"{{{node.span.text}}}")
+        body.error(Code.TYPE_ERROR, message, node.span, label, help_)
 
 
 def _lacking_tag(body: Body, given: t.ObjectType, target: t.Type) -> t.TaggedType | None:

@@ -32,6 +32,11 @@ class Binding(Struct, frozen=True):
     facts: dict[Path, Fact] = {}
 
 
+def given(type_: t.Type) -> Binding:
+    """A parameter or an input keeps its type, but its own rules are only for what was passed in."""
+    return Binding(type_, type_.base if isinstance(type_, t.RuledType) else type_)
+
+
 class Variable:
     """A name for a value. One with an `initial` binding is assigned wherever it is in scope."""
 

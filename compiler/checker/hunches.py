@@ -9,6 +9,7 @@ from luma.core.diagnostics import Span
 from luma.stdlib.registry import find
 
 _MONEY = "price|cost|amount|total|fee|refund|balance|budget|dollar|usd|spen[dt]|numeric[.]"
+_DIVISOR = r" ?(?P<mark>//) ?(?:\d+|len\(\S+\)|(?P<name>\w+)[\w.]*) *}? *$"
 _PAIRS = ("collections.entries", "collections.zip")
 _COUNTERS = "[ijn_]|idx|.*index|pos.*|rank"
 _ONLY_VALUES = (n.Name, n.String, n.Template, n.Number)
@@ -25,6 +26,23 @@ def dollar(body: Body, node: n.Node, value: Value) -> None:
         hole = f'"{{{_short(node)}}}"'
         help_ = f'write `{hole}`; for a dollar sign before it, write `"$" + {hole}`'
         body.error(Code.LIKELY_MISTAKE, message, Span(source, start - 2, start - 1), help=help_)
+
+
+def floor_division(body: Body, node: n.Node, value: Value) -> None:
+    """In `total // size`, all from the `//` on is a comment."""
+    source, end = node.span.source, node.span.end
+    if not source.text.startswith((" //", "//"), end) or not body.types.only(value.type, "int"):
+        return
+    comment = re.compile(_DIVISOR, re.MULTILINE).match(source.text, end)
+    if not comment:
+        return
+    name = comment["name"]
+    if not name or (
+        not isinstance(node, n.Number) and (body.find(name) or name in body.scope.names)
+    ):
+        span = Span(source, comment.start("mark"), comment.end("mark"))
+        message, help_ = "`//` starts a comment", "to divide ints, write `math.div(a, b)`"
+        body.error(Code.LIKELY_MISTAKE, message, span, help=help_)
 
 
 def unpacked_pair(body: Body, node: n.For) -> None:

@@ -235,7 +235,9 @@ def _finish(body: Body, node: n.Call, function: LibraryFunction, attempt: _Attem
     if function.name == "len":
         return Value(result, [code, Step(Op.LENGTH, span)])
     if function.name == "filter":
-        result = _filtered(attempt) or result
+        result = t.ArrayType(_passing(attempt))
+    elif function.name == "collections.find":
+        result = body.types.join([_passing(attempt), t.NULL])
     value = Value(
         result, [code, Step(Op.CALL_LIBRARY, span, LibraryCall(function.name, len(code)))]
     )
@@ -280,8 +282,9 @@ def _any_number(type_: t.Type) -> t.Type:
     return t.UnionType((t.INT, t.FLOAT)) if type_ == t.FLOAT else rebuild(type_, _any_number)
 
 
-def _filtered(attempt: _Attempt) -> t.Type | None:
+def _passing(attempt: _Attempt) -> t.Type:
     """What passes `x => x != null` is not null, and likewise for the other tests that narrow."""
     inner, test = attempt.lambdas[1], attempt.values[1]
-    bindings = [test.yes.get(variable) for variable in inner.variables.values()]
-    return t.ArrayType(refined(inner, bindings[0])) if bindings[0] else None
+    [item] = inner.variables.values()
+    binding = test.yes.get(item) or inner.flow.get(item)
+    return refined(inner, binding) if binding else UNKNOWN

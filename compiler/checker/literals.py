@@ -8,7 +8,7 @@ from msgspec import UNSET
 from luma.compiler.checker import hunches
 from luma.compiler.checker.body import INVALID, Body, Value, checks, known
 from luma.compiler.checker.coercion import coerce, leak, towards
-from luma.compiler.checker.shapes import Literals, field_of, one_of, record, show
+from luma.compiler.checker.shapes import Literals, field_of, one_of, record, show, spelt_field
 from luma.compiler.ir import Rope, Step, push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
@@ -160,7 +160,8 @@ def _is_row(body: Body, values: Sequence[Value]) -> bool:
     if not 1 < len(values) <= _LONGEST_ROW:
         return False
     kinds = {kind for value in values for kind in body.types.kinds(value.type)}
-    return len({"float" if kind == "int" else kind for kind in kinds} - {"null", "unknown"}) > 1
+    kinds = {"float" if kind == "int" else kind for kind in kinds} - {"null", "unknown"}
+    return len(kinds) + any(value.type == t.NULL for value in values) > 1
 
 
 def _spread_array(body: Body, node: n.Node, expected: t.Type | None) -> Value:
@@ -199,7 +200,8 @@ def _object(body: Body, node: n.Object, expected: t.Type | None) -> Value:
         if entries:
             keys = [entry.key.text for entry in entries]
             values = [towards(body, e.value, _field_hint(hints, e.key.text)) for e in entries]
-            type_ = record(zip(keys, (value.type for value in values), strict=True))
+            pairs = zip(keys, values, strict=True)
+            type_ = t.ObjectType(tuple(spelt_field(key, v.type, v.constant) for key, v in pairs))
             pieces.append(_built(node.span, type_, values, keys))
     whole, *rest = pieces or [_built(node.span, record([]), [], [])]
     for piece in rest:
@@ -241,7 +243,7 @@ def merged(body: Body, left: t.Type, right: t.Type) -> t.Type:
         (types.bare(a), types.bare(b)) for a in types.members(left) for b in types.members(right)
     ]
     shapes = [
-        record({field.name: field.type for field in a.fields + b.fields}.items())
+        t.ObjectType(tuple({f.name: type(f)(f.name, f.type) for f in a.fields + b.fields}.values()))
         for a, b in pairs[:_MOST_SHAPES]
         if isinstance(a, t.ObjectType) and isinstance(b, t.ObjectType)
     ]

@@ -4,12 +4,14 @@ from msgspec.structs import replace
 
 from luma.compiler.checker.body import Body, Value
 from luma.compiler.checker.flow import Binding, Changes, Fact, Part, Path, Variable
-from luma.compiler.checker.shapes import Literals, field_of, one_of, widen
+from luma.compiler.checker.shapes import FalseField, Literals, TrueField, field_of, one_of, widen
 from luma.compiler.ir import Local, Step
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.diagnostics import Span
 from luma.vm.opcodes import Op
+
+_KEYS_OF = object()
 
 
 def recall(body: Body, value: Value, part: Part, span: Span) -> Value:
@@ -50,6 +52,21 @@ def _with_field(body: Body, owner: t.Type, name: str, type_: t.Type) -> t.Type:
     return types.keep(owner, may_have)
 
 
+def by_flag(body: Body, owner: Value, name: str) -> tuple[Changes, Changes]:
+    """What holds of a union of literals if its field `name` is true, and if it is false."""
+    types = body.types
+
+    def without(spelling: type) -> Changes:
+        def possible(member: t.Type) -> bool:
+            field = field_of(member, name) if isinstance(member, t.ObjectType) else None
+            return type(field) is not spelling
+
+        return narrowed(body, owner, types.keep(owner.type, possible))
+
+    several = len(types.members(types.without_null(owner.type))) > 1
+    return (without(FalseField), without(TrueField)) if several else ({}, {})
+
+
 def has_key(body: Body, owner: Value, key: str | int | Part) -> tuple[Changes, Changes]:
     """What holds if the object `owner` has `key`, and what holds if it has not."""
     types = body.types
@@ -66,9 +83,25 @@ def has_key(body: Body, owner: Value, key: str | int | Part) -> tuple[Changes, C
         )
         return narrowed(body, owner, with_key), narrowed(body, owner, without)
     yes: Changes = {}
-    if owner.part and (entry := types.entry(owner.type)) != t.NEVER:
-        body.flow.narrow(yes, Part(owner.part.variable, (*owner.part.path, key)), Fact(entry))
+    if owner.part:
+        entry = Part(owner.part.variable, (*owner.part.path, key))
+        body.flow.narrow(yes, entry, Fact(types.entry(owner.type)))
     return yes, {}
+
+
+def note_keys(body: Body, variable: Variable, owner: Value | None) -> None:
+    """`variable` now holds keys of `owner`, until either of them is assigned."""
+    if owner and owner.part and variable not in owner.part.variables():
+        changes: Changes = {}
+        body.flow.narrow(changes, Part(variable, (_KEYS_OF, owner.part)), Fact(owner.type))
+        body.flow.update(changes)
+
+
+def keys_held(binding: Binding) -> Value | None:
+    for path, fact in binding.facts.items():
+        if path[:1] == (_KEYS_OF,) and isinstance(path[1], Part):
+            return Value(fact.type, (), part=path[1])
+    return None
 
 
 def take_key(body: Body, source: Value, element: Variable, block: n.Node) -> None:

@@ -132,6 +132,9 @@ def _equals(body: Body, node: n.Binary, left: Value, right: Value) -> Value:
     if left.constant is not UNSET and right.constant is UNSET:
         left, right, written = right, left, node.left
     code = equality(body, left, right, written, node.op_span)
+    if isinstance(right.constant, bool) and left.type == t.BOOL:
+        yes, no = (left.yes, left.no) if right.constant else (left.no, left.yes)
+        return Value(t.BOOL, code, yes=yes, no=no)
     if right.constant is not UNSET:
         yes, no = among(body, left, [right.constant])
         return Value(t.BOOL, code, yes=yes, no=no)

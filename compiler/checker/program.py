@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from luma.compiler.checker import definitions, names
 from luma.compiler.checker.body import Body, Role, Use
-from luma.compiler.checker.flow import Binding
+from luma.compiler.checker.flow import given
 from luma.compiler.checker.reach import check_reach
 from luma.compiler.checker.schemas import refuse_bottomless, warn_of_ambiguity
 from luma.compiler.checker.shapes import UNKNOWN
@@ -84,7 +84,7 @@ def _main(unit: Unit, scope: Scope) -> Body:
         if isinstance(symbol, Parameter) and symbol.kind == "input":
             body.variables[symbol.name] = symbol.variable
             body.routine.parameters.append(symbol.variable.local)
-            body.flow.update({symbol.variable: Binding(symbol.field.type, symbol.field.type)})
+            body.flow.update({symbol.variable: given(symbol.field.type)})
     statements = [item for item in module.items if isinstance(item, n.Statement)]
     body.finish(body.run(n.Block(body.routine.span, statements), Use.RETURN).code)
     return body

@@ -8,7 +8,7 @@ reading an object as a map sound.
 from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from luma.compiler.checker.shapes import (
     LEFT_OUT,
@@ -142,7 +142,7 @@ class Types(Shapes):
         return max((self.fit(a, b) for a, b in pairs), default=Fit.SAME)
 
     def _fit_object(self, source: t.ObjectType, target: t.ObjectType) -> Fit:
-        given = {field.name: field.type for field in source.fields}
+        given = {field.name: field for field in source.fields}
         held = set(target.rules) <= set(source.rules) and set(target.whens) <= set(source.whens)
         worst = Fit.SAME if held else Fit.CHECK
         for field in target.fields:
@@ -151,7 +151,9 @@ class Types(Shapes):
             if key is None:
                 result = Fit.SAME if option else Fit.CHECK if self.optional(field) else Fit.NO
             else:
-                type_ = given.pop(key)
+                type_ = (own := given.pop(key)).type
+                if type(field) not in (t.Field, type(own)):
+                    return Fit.NO
                 filled = field.default is not None and self.may_be_null(type_)
                 result = self.fit(self.without_null(type_) if filled else type_, field.type)
                 if key != field.name or (filled and not option):
@@ -251,6 +253,8 @@ class Types(Shapes):
 
     def _merge_field(self, field: t.Field, shapes: Sequence[t.Type]) -> t.Field:
         found = [field_of(shape, field.name) for shape in shapes if isinstance(shape, t.ObjectType)]
+        if any(type(each) is not type(field) for each in found):
+            field = t.Field(*astuple(field))
         return replace(field, type=self.join(each.type for each in found if each))
 
 

@@ -17,6 +17,14 @@ class Literals(t.EnumType, frozen=True):
     """A `string` known to be one of these, because the source spells them. It fits an enum."""
 
 
+class TrueField(t.Field, frozen=True):
+    """A `bool` field that a literal spells as `true`. It tells the shapes of a union apart."""
+
+
+class FalseField(t.Field, frozen=True):
+    """The same for `false`."""
+
+
 class Shapes:
     def __init__(self, schemas: t.Schemas) -> None:
         self.schemas = schemas
@@ -164,6 +172,11 @@ def one_of(types: Iterable[t.Type]) -> t.Type:
 
 def record(fields: Iterable[tuple[str, t.Type]]) -> t.ObjectType:
     return t.ObjectType(tuple(t.Field(name, type_) for name, type_ in fields))
+
+
+def spelt_field(name: str, type_: t.Type, constant: object) -> t.Field:
+    kind = TrueField if constant is True else FalseField if constant is False else t.Field
+    return kind(name, type_)
 
 
 def field_of(shape: t.ObjectType, name: str) -> t.Field | None:

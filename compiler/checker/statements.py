@@ -7,6 +7,7 @@ from luma.compiler.checker.access import read
 from luma.compiler.checker.body import INVALID, Body, Use, Value, known, runs
 from luma.compiler.checker.coercion import coerce, downcast, expect, require_data, towards
 from luma.compiler.checker.flow import Binding, Variable
+from luma.compiler.checker.narrowing import note_keys
 from luma.compiler.checker.operators import operate
 from luma.compiler.checker.relations import Fit, rules_of
 from luma.compiler.checker.shapes import record, show
@@ -89,7 +90,9 @@ def evaluate(body: Body, node: n.Node, use: Use, expected: t.Type | None) -> Val
     expected = body.returns if use is Use.RETURN else expected
     if isinstance(node, _BRANCHING):
         return body.run(node, use, expected)
-    return deliver(body, body.check(node, expected), node, use)
+    value = body.check(node, expected)
+    hunches.floor_division(body, node, value)
+    return deliver(body, value, node, use)
 
 
 @runs(n.ExprStatement)
@@ -97,7 +100,9 @@ def _expression(body: Body, node: n.ExprStatement, use: Use, expected: t.Type | 
     if use is Use.RETURN and body.returns == t.NULL:
         return nothing(body, evaluate(body, node.value, Use.DISCARD, None).code, use, node.span)
     if use is Use.KEEP and not isinstance(node.value, _BRANCHING):
-        return towards(body, node.value, expected)
+        value = towards(body, node.value, expected)
+        hunches.floor_division(body, node.value, value)
+        return value
     mark = body.report.mark()
     value = evaluate(body, node.value, use, expected)
     if use is Use.DISCARD and body.report.mark() == mark:
@@ -154,7 +159,11 @@ def _assign(body: Body, node: n.Assign, use: Use, expected: t.Type | None) -> Va
         lambdas.keep(body, variable, node.value)
         if node.type and declared:
             value = downcast(body, value, node.value, declared)
-        value = _store(body, variable, value, node.value, declared, node.target)
+        owner, value = (
+            value.keys_of,
+            _store(body, variable, value, node.value, declared, node.target),
+        )
+        note_keys(body, variable, owner)
     if body.unit.sensitive and body.live:
         variable.sensitive |= sensitivity.taints(body, node.value, value.type)
     if use is Use.DISCARD or not body.live:

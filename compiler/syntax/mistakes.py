@@ -379,6 +379,16 @@ _EXPRESSIONS = [
         "Luma has no `value!`",
         "write `value ?? fallback`, or test `!= null` first",
     ),
+    Rule(
+        r"(?:^|[=(\[,:] |return )(?P<at>(?P<x>[A-Z]\w*) » \{) N :",
+        "an object is written without its schema's name",
+        "write `{{…}}`, and add `as {x}` to validate it",
+    ),
+    Rule(
+        r"\[ (?:[-\d. ]*\.\. )?» (?P<x>[A-Z]\w*) (?:\.\.|\])",
+        "a bound in brackets is a number",
+        "for a constant, write an annotation such as `@max({x})`",
+    ),
     Rule(r"(?P<at>» \. (?P<n>\d+))", "a number starts with a digit", "write `0.{n}`", "BAD_VALUE"),
     Rule(r"(?P<at>(?P<n>\d+) \.) »", "a decimal point needs a digit after it", "write `{n}.0`"),
     Rule(r"(?P<at>\. » (?P<n>\d+))", "an element is read with an index", "write `[{n}]`"),

@@ -96,6 +96,15 @@ def test_a_build_is_skipped_until_a_source_changes(project):
     assert build_file(main)[1]
 
 
+def test_a_skipped_build_repeats_its_warnings(project):
+    project.write("main.luma", "unused = 1\n2")
+    written = []
+    for _ in range(2):
+        assert "warning[UNUSED_VARIABLE]" in project.cli("lumac", "build", "main.luma").err
+        written.append((project.root / "main.lumac").stat().st_mtime_ns)
+    assert written[0] == written[1]
+
+
 def test_a_skipped_build_does_not_load_the_parser(project):
     build_file(project.write("main.luma", "1"))
     script = (
@@ -173,6 +182,30 @@ def test_a_prompt_that_may_hold_a_sensitive_value_is_marked():
         ask "Check {string.upper(account.iban)}" -> bool
     """
     assert [ask.sensitive for ask in compile_text(source).bytecode.asks] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("code", "wording"),
+    [
+        ('ask "On {topic} for {account.bank}" -> bool', None),
+        ('ask "Check {account.iban}, please" -> bool', ("Check ", ", please")),
+        ('ask "Check {account}" -> bool', ("Check ",)),
+        ('ask "Check {pin}" -> bool', ("Check ",)),
+        ('ask "Check {OWN.iban}" -> bool', ("Check ",)),
+        ('topic = account.iban\nask "On {topic}" -> bool', ("On ",)),
+        ('parallel over topic in [pin] { ask "On {topic}" -> bool }', ("On ",)),
+    ],
+)
+def test_only_a_prompt_of_plain_inputs_is_known_to_be_safe(code, wording):
+    declarations = """
+        schema Account { bank: string, iban: string @sensitive }
+        const OWN: Account = {bank: "b", iban: "i"}
+        input account: Account
+        input topic: string
+        context pin: string @sensitive
+    """
+    [ask] = compile_text(declarations + code).bytecode.asks
+    assert (ask.sensitive, ask.wording) == (wording is not None, wording or ())
 
 
 @pytest.mark.parametrize(

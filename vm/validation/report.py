@@ -52,6 +52,8 @@ class Report:
             listed = ", ".join(map(preview, type_.values[:50])) + ", …" * (len(type_.values) > 50)
             return self.outcome(path, "enum", f"must be one of {listed}, not {self._shown(value)}")
         wanted = _wanted(type_)
+        if isinstance(type_, t.TupleType) and type(value) is list:
+            return self.outcome(path, "type", f"must be {wanted}, not {len(value)}")
         if type_ == t.INT and type(value) in (int, float) and abs(value) > 2**52:
             wanted += " of 64 bits, written without a point or an exponent"
         return self.outcome(path, "type", f"must be {wanted}, not {self._shown(value)}")
