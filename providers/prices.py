@@ -44,7 +44,10 @@ class Prices:
 
     def ceiling(self, input_tokens: int, output_tokens: int) -> float | None:
         """The most that a request of this size can cost, were all its input written to a cache."""
-        plain = self.cost(Usage(input_tokens, output_tokens))
-        if plain is None or not self._where:
-            return plain
-        return max(plain, self.cost(Usage(input_tokens, output_tokens, 0, input_tokens)) or 0)
+        if self._where and self._listing.expiry <= time():
+            self._listing = listing(self._model, self._where)
+        for rates in self._listing.tiers:
+            if input_tokens > rates.above:
+                dearest = rates.input if rates.input > rates.cache_write else rates.cache_write
+                return (input_tokens * dearest + output_tokens * rates.output + rates.request) / 1e6
+        return None

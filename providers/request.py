@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
+from luma.core.values import Attachment
 from luma.providers import tokens
 from luma.providers.messages import Message, Reply
 
@@ -19,6 +20,7 @@ class Request(Struct, gc=False):
     messages: Sequence[Message]
     choice: str
     turns: bytes
+    files: list[Attachment]
 
     @property
     def identity(self) -> bytes:
@@ -29,7 +31,7 @@ class Request(Struct, gc=False):
     def input_bound(self) -> int:
         """The tokens that the input cannot pass, as none is shorter than a byte."""
         bound = len(self.turns) + self.site.overhead
-        for file in tokens.attachments(self.messages):
+        for file in self.files:
             bound += tokens.of_file(file, self.site.client.model)[1] - len(file.data) * 4 // 3
         return bound
 
@@ -37,7 +39,7 @@ class Request(Struct, gc=False):
     def input_range(self) -> tuple[int, int]:
         """The least and the most tokens of input."""
         size, least = len(self.turns) + len(self.site.system), 0
-        for file in tokens.attachments(self.messages):
+        for file in self.files:
             size -= len(file.data) * 4 // 3
             least += tokens.of_file(file, self.site.client.model)[0]
         return least + size // (2 * tokens.USUAL_BYTES), self.input_bound

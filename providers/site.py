@@ -112,7 +112,8 @@ class Site:
         choice = ""
         if self._tools:
             choice = "final" if final else self.owed(messages) or self._free_choice
-        return Request(self, messages, choice, encode(self._adapter.turns(messages)))
+        turns = encode(self._adapter.turns(messages))
+        return Request(self, messages, choice, turns, tokens.attachments(messages))
 
     def owed(self, messages: Sequence[Message]) -> str:
         """The agent's forced `tool_choice`, until the model has made such a call."""
@@ -134,7 +135,7 @@ class Site:
         if not client.is_open:
             await client.open()
         frame = self._frames.get(request.choice) or self._frame(request.choice)
-        for file in tokens.attachments(request.messages):
+        for file in request.files:
             pdf = file.media_type == PDF
             self._require("pdf" if pdf else "vision", "read a PDF" if pdf else "see an image")
         settings, estimate = client.settings, 0

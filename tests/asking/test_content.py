@@ -57,9 +57,9 @@ def test_only_the_final_answer_tells_what_to_hide(desk, gateway):
 
 def test_a_model_that_was_told_one_shows_only_the_outline_of_its_answer(desk, gateway):
     gateway.script({"name": SSN[::-1], "ssn": None, "note": "six seven", "mood": "cross"})
-    source = 'input p: Person\nask "Check {p.ssn} now" -> Person'
+    source = 'input p: Person\nask "Check {p.ssn} of {p.name}" -> Person'
     [(messages, reply)] = told(desk, source, inputs={"p": ANN})
-    assert messages[-1] == "Check [sensitive] now"
+    assert messages[-1] == "Check [sensitive] of [sensitive]"
     hidden = "[sensitive]"
     assert json.loads(reply) == {"name": hidden, "ssn": None, "note": hidden, "mood": "cross"}
 

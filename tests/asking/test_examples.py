@@ -1,5 +1,6 @@
 import base64
 import csv
+import re
 import shutil
 
 from tests.support.project import REPOSITORY
@@ -36,6 +37,17 @@ def test_the_invoice_goes_back_when_a_page_is_left_out(project, gateway):
     assert project.cli("lumavm", "run", "invoice.luma").value == INVOICE
     assert "# HL-2041, page1\n\n# HL-2041, page2" in gateway.requests[2].prompt
     assert "the lines of every page" in gateway.requests[3].prompt
+
+
+def test_the_python_in_the_manual_runs(gateway, tmp_path, monkeypatch):
+    gateway.script("Once upon a time there was a stream.")
+    monkeypatch.chdir(tmp_path)
+    for name, value in gateway.env.items():
+        monkeypatch.setenv(name, value)
+    page = (REPOSITORY / "docs/asking.md").read_text()
+    for script in re.findall(r"^```python\n(.*?)^```", page, re.S | re.M):
+        exec(script, {})
+    assert gateway.requests[0]["stream"]
 
 
 def test_the_comparison_scores_accuracy_and_cost(project, gateway):

@@ -67,38 +67,24 @@ class Budget:
         self.cap = TOKEN_CAP if counts_tokens else None
         """The `max_tokens` of a request whose agent sets none."""
         self.ledgers = [ceiling.ledger for ceiling in ceilings]
+        self.unsaved = False
+        """Whether the latest reservation has to wait for `save` before its request leaves."""
         self._line, self._queued = asyncio.Lock(), 0
 
     def reserve(self, model: "Model", request: "Request") -> Reservation | None:
-        """Room for the request, if that takes no waiting of any kind."""
+        """Room for the request, unless it has to wait for some. Then see to `unsaved`."""
         wanted = self._needs(model, request, request.site.max_tokens or 0)
-        if self._queued or self._in_the_way(wanted):
-            return None
-        for ledger in self.ledgers:
-            saved = ledger.saved
-            if (
-                ledger.calls >= saved.calls
-                or ledger.tokens + wanted.tokens > saved.tokens
-                or ledger.cost + wanted.cost > saved.cost
-            ):
-                return None
-        return self._take(wanted)
+        return None if self._queued or self._in_the_way(wanted) else self._take(wanted)
 
-    async def wait(self, conversation: Conversation, request: "Request") -> Reservation:
-        model = conversation.model
-        wanted = self._needs(model, request, request.site.max_tokens or 0)
-        if self._queued or self._in_the_way(wanted):
-            wanted = await self._queue(conversation, request)
-        self._take(wanted)
+    async def save(self, model: "Model", held: Reservation) -> None:
         try:
             for ledger in self.ledgers:
                 await ledger.save()
         except BaseException:
-            self.settle(model, wanted, Usage(cost=0.0))
+            self.settle(model, held, Usage(cost=0.0))
             raise
-        return wanted
 
-    async def _queue(self, conversation: Conversation, request: "Request") -> Reservation:
+    async def wait(self, conversation: Conversation, request: "Request") -> Reservation:
         """Wait, in turn, for room. It fails only when no request in flight can give some back."""
         model, cap = conversation.model, request.site.max_tokens or 0
         self._queued += 1
@@ -110,7 +96,7 @@ class Budget:
                     settled = asyncio.get_running_loop().create_future()
                     ceiling.ledger.waiting.append(settled)
                     await settled
-                return wanted
+                return self._take(wanted)
         finally:
             self._queued -= 1
 
@@ -150,11 +136,19 @@ class Budget:
         return None
 
     def _take(self, wanted: Reservation) -> Reservation:
+        self.unsaved = False
         for ledger in self.ledgers:
             ledger.in_flight += 1
             ledger.calls += 1
             ledger.tokens += wanted.tokens
             ledger.cost += wanted.cost
+            saved = ledger.saved
+            if (
+                ledger.calls > saved.calls
+                or ledger.tokens > saved.tokens
+                or ledger.cost > saved.cost
+            ):
+                self.unsaved = True
         return wanted
 
     def _way_out(self, talk: Conversation, request: "Request", refusal: LumaError) -> Exception:

@@ -58,11 +58,19 @@ def _prompt(form: Form, text: str, answer: Answer | None, hidden: list[str]) -> 
     if form.gives_sensitive and not is_final:
         return WITHHELD
     if form.site.sensitive:
-        return _without(hidden, HIDDEN.join(form.site.wording)) or WITHHELD
+        return _without(hidden, _worded(text, form.site.wording))
     shown, bare = _without(hidden, text), _bare(text)
     if any(re.search(r"\d", value) and _bare(value) not in bare for value in hidden):
         return re.sub(r"\d", "#", shown)  # A date or a number that the model respelled.
     return shown
+
+
+def _worded(text: str, wording: tuple[str, ...]) -> str:
+    """The prompt's own words, with a mark for what was inserted around and between them."""
+    if not wording:
+        return WITHHELD
+    before, after = not text.startswith(wording[0]), not text.endswith(wording[-1])
+    return HIDDEN.join([""] * before + list(wording) + [""] * after)
 
 
 def _answer_in(question: "Question", request: "Request", turn: Assistant) -> Answer | None:

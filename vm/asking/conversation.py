@@ -171,6 +171,8 @@ class Conversation:
             await admit(self.model.name)
         if budget := self.budget:
             reservation = budget.reserve(self.model, request) or await budget.wait(self, request)
+            if budget.unsaved:
+                await budget.save(self.model, reservation)
         if question.deadline:
             question.deadline.began(self.model.client.limiter)
         self.sent, self.fresh = self.sent + 1, True
