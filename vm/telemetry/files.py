@@ -3,6 +3,7 @@ that a kill cut short can still be read."""
 
 import asyncio
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import time
@@ -57,6 +58,9 @@ class JsonLines:
             # Prompts and replies are the user's data.
             mode = 0o600 if run.options.trace_content else 0o666
             self._file = open(path, "wb", _BUFFER_BYTES, opener=partial(os.open, mode=mode))  # noqa: SIM115
+            if run.options.trace_content and path.is_file():  # It may be an earlier run's.
+                with suppress(PermissionError):
+                    path.chmod(mode)
         except OSError as error:
             message = f"cannot write the trace to {path}: {error.strerror}"
             raise LumaError(Code.USAGE, message) from None
