@@ -1,7 +1,7 @@
 """Turns an lma script into bytecode.
 
-Local 0 of `main` is the object of inputs. Each variable has a local that holds its binding,
-`{name: value}`, which is empty while a WHEN may have skipped the variable's only assignment.
+Local 0 of `main` is the object of inputs. Each variable has a local that holds its value. While a
+WHEN may have skipped its only assignment, the local holds a binding: `{name: value}`, or `{}`.
 All inputs that the script is sure to read are checked before anything is called or charged.
 """
 
@@ -210,8 +210,7 @@ class _Emitter:
             return self.constant(value.template[1])
         form, steps = value.template
         if form == "slot" and len(steps) == 1 and steps[0] in self.bound:
-            self.emit(Op.LOAD, self.locals[steps[0]])
-            return self.emit(Op.FIELD, self.add_constant(steps[0]))
+            return self.emit(Op.LOAD, self.locals[steps[0]])
         self.constant(value.template)
         self.scope(value.paths)
         self.go(value.paths[0].at if len(value.paths) == 1 else value.at)
@@ -219,15 +218,18 @@ class _Emitter:
 
     def scope(self, paths: list[n.Path], *, required: bool = True) -> None:
         """Push the inputs, then an array of the bindings that `paths` may read."""
-        read: dict[int, None] = {}
+        read: dict[str, None] = {}
         for path in paths:
-            if local := self.locals.get(path.steps[0]):
-                read[local] = None
+            if path.steps[0] in self.locals:
+                read[path.steps[0]] = None
             elif required and not self.guarded and not self.may_have_returned:
                 self.required.setdefault(tuple(path.steps), path.at)
         self.emit(Op.LOAD, _INPUTS)
-        for local in read:
-            self.emit(Op.LOAD, local)
+        for name in read:
+            if name in self.bound:
+                self.binding(name)
+            else:
+                self.emit(Op.LOAD, self.locals[name])
         self.emit(Op.ARRAY, len(read))
 
     def assign(self, name: str | None) -> None:
@@ -238,10 +240,14 @@ class _Emitter:
         if not self.guarded:
             self.bound.add(name)
         self.emit(Op.STORE, local)
+        if name not in self.bound:
+            self.binding(name)
+            self.emit(Op.STORE, local)
+
+    def binding(self, name: str) -> None:
         self.constant(name)
-        self.emit(Op.LOAD, local)
+        self.emit(Op.LOAD, self.locals[name])
         self.emit(Op.OBJECT, 2)
-        self.emit(Op.STORE, local)
 
     def tool(self, ref: str) -> int:
         if ref not in self.tool_indices:

@@ -4,6 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from luma.vm.planes.listing import Listing, Verb, search
+from luma.vm.planes.scope import EVERYTHING
+from luma.vm.tools.runner import Function
+
 TEXT = st.text(st.characters(codec="utf-8")) | st.sampled_from(['", "x": "', "{{other}}", "\\"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(-1e9, 1e9) | TEXT,
@@ -222,3 +226,25 @@ def test_a_listing_sees_an_edit_to_what_several_modules_import(install):
     for word in ("apples", "apples", "quinces"):
         install.write("words.py", f"ABOUT = {word!r}")
         assert install.shows(f"DISCOVER {word}")[1:] == [f"  a.f  {word}", f"  b.f  {word}"]
+
+
+@given(st.lists(st.tuples(st.sampled_from([None, True, False]), st.sampled_from("ab"))))
+def test_variables_hold_what_was_last_set(install, steps):
+    lines, values = [], {"a": 0, "b": 1}
+    for guard, name in steps[:12]:
+        when = "" if guard is None else f"WHEN {json.dumps(guard)} THEN "
+        other = "b" if name == "a" else "a"
+        lines.append(f"{when}SET {name} = [{{{{{other}}}}}]")
+        if guard is not False:
+            values[name] = [values[other]]
+    script = "\n".join([*lines, "PRINT b", "RETURN a"])
+    assert install.run(script, a=0, b=1) == values["a"]
+    assert json.loads(install.output[0]) == values["b"]
+
+
+@given(st.lists(st.text("ab ", max_size=5), max_size=80), st.text("ab", min_size=1, max_size=3))
+def test_a_search_finds_just_the_texts_that_hold_the_word(texts, word):
+    verbs = [Verb(f"tool:x.{n}", Function("f", text, {})) for n, text in enumerate(texts * 3)]
+    listings = [Listing(verbs[:7], lasting=True), Listing(verbs[7:], lasting=True)]
+    expected = [verb for verb in verbs if word in verb.function.description]
+    assert search(listings, word, EVERYTHING, 40) == (expected[:40], len(expected))

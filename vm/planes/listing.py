@@ -1,9 +1,10 @@
 """Verbs as people look for them: searched by name and description, with readable parameters."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
-from itertools import chain, compress, groupby, repeat
+from itertools import accumulate, chain, compress, groupby, repeat
 from operator import add, attrgetter, contains
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,6 +17,8 @@ from luma.vm.tools.runner import Function
 
 _MOST_WORDS, _IN_TEXT, _IN_NAME = 7, 32, 4
 """With 3 for a name's ending, the highest score is 255."""
+_FEW = 32
+"""Up to this many matches, finding each is quicker than asking every text."""
 _FILLERS = frozenset({"a", "an", "and", "as", "for", "from", "in", "of", "on", "the", "to", "with"})
 
 
@@ -54,11 +57,16 @@ class _Column:
 
     def __init__(self, texts: list[str]) -> None:
         self.texts, self._whole = texts, "".join(texts)
+        self._ends = list(accumulate(map(len, texts)))
 
     def hits(self, part: str) -> int:
         """A number with a byte for each text, which is 1 if the text holds `part`."""
-        if part not in self._whole:
-            return 0
+        found, start = bytearray(len(self.texts)), 0
+        for _ in range(_FEW):
+            if (start := self._whole.find(part, start)) < 0:
+                return int.from_bytes(found)
+            index = bisect_right(self._ends, start)
+            found[index], start = part in self.texts[index], self._ends[index]
         return int.from_bytes(bytes(map(contains, self.texts, repeat(part))))
 
 
@@ -113,9 +121,11 @@ def search(listings: list[Listing], query: str, scope: Scope, most: int) -> tupl
         return verbs[:most], len(verbs)
     words = _words(query)
     scores = b"".join([listing.scores(query, words, scope) for listing in listings])
-    verbs = list(chain.from_iterable(listing.verbs for listing in listings))
+    verbs = []
+    for listing in listings:
+        verbs += listing.verbs
     best: list[Verb] = []
-    for score in sorted(set(scores) - {0}, reverse=True):
+    for score in sorted(set(scores.replace(b"\0", b"")), reverse=True):
         index = -1
         while len(best) < most and (index := scores.find(score, index + 1)) >= 0:
             best.append(verbs[index])
