@@ -81,7 +81,9 @@ class Delivery(Struct):
             if body is None:
                 raise Fault(Kind.NETWORK, "its stream broke off before the end")
             reply = client.adapter.decode(body)
-            if (usage := reply.usage) and (usage.cost is None or client.settings.price):
+            if (usage := reply.usage) and (usage.input_tokens < 0 or usage.output_tokens < 0):
+                reply.usage = None
+            elif usage and (usage.cost is None or usage.cost < 0 or client.settings.price):
                 usage.cost = client.cost(usage)
         if header := client.adapter.request_id_header:
             reply.request_id = response.headers.get(header) or reply.request_id

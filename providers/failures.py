@@ -68,6 +68,10 @@ class SchemaTooComplex(Exception):
         self.error = error
 
 
+class Undecided(LumaError):
+    """A request kept getting a 500, with no other beside it to show whether the server works."""
+
+
 class Failures:
     """The errors of one model. None of them holds any of its `secrets`."""
 
@@ -142,7 +146,10 @@ class Failures:
                 return self._error(Code.PROVIDER_REQUEST, f"cannot be asked{cause}", fatal=True)
         if fault.alone:
             return self._error(Code.PROVIDER_REQUEST, f"failed on this request{cause}")
-        return self._error(Code.PROVIDER_UNAVAILABLE, f"is unavailable{cause}")
+        error = self._error(Code.PROVIDER_UNAVAILABLE, f"is unavailable{cause}")
+        if fault.status == 500 and fault.attempts > 1:
+            return Undecided(error.code, error.message, help=error.help)
+        return error
 
     def _error(self, code: Code, predicate: str, fatal: bool = False) -> LumaError:
         message = f"{self._subject} {predicate}"

@@ -70,4 +70,7 @@ def wait_hint(headers: Mapping[str, str]) -> float | None:
     from email.utils import mktime_tz, parsedate_tz
 
     date = parsedate_tz(headers["retry-after"])
-    return max(mktime_tz(date) - time.time(), 0.0) if date else None
+    try:
+        return max(mktime_tz(date) - time.time(), 0.0) if date else None
+    except (ValueError, OverflowError):
+        return None

@@ -19,7 +19,7 @@ from luma.providers.delivery import Delivery, Frame, OnText
 from luma.providers.failures import SchemaTooComplex
 from luma.providers.faults import Fault
 from luma.providers.lowering import lower_type
-from luma.providers.messages import Assistant, Message, Reply, Results, ToolSpec
+from luma.providers.messages import Assistant, Message, Reply, Results, ToolSpec, User
 from luma.providers.request import Request, Watcher
 from luma.providers.retries import persist
 
@@ -33,6 +33,7 @@ _SAMPLING = (
 """The agent's settings that can change an answer."""
 _CAPS = ("max_tokens", "max_completion_tokens", "maxOutputTokens")
 _MOST_PAUSES = 8
+_TRIVIAL, _TRIVIAL_TOKENS = User("Say OK."), 16
 
 
 class Site:
@@ -159,6 +160,30 @@ class Site:
         if reply.outcome == "paused":
             return await self._resumed(request, reply.turn, watcher, limits, on_text)
         return reply
+
+    async def decide(
+        self, request: Request, watcher: Watcher, limits: Limits, on_text: OnText | None
+    ) -> Reply | None:
+        """After Undecided: None if a trivial request fails too, else one last try at `request`."""
+        client = self.client
+        trivial = client.site(t.STRING, {}, AgentSettings(max_tokens=_TRIVIAL_TOKENS))
+        check = Delivery(trivial.request([_TRIVIAL]), trivial._frame(""), watcher, limits, None)
+        try:
+            await persist(check.attempt, client.limiter, 0)
+        except Fault:
+            return None
+        except LumaError as error:
+            if error.code is not Code.OUTPUT_TRUNCATED:
+                return None
+        last = Delivery(request, self._frame(request.choice), watcher, limits, on_text)
+        try:
+            reply = await persist(last.attempt, client.limiter, 0)
+        except Fault as fault:
+            fault.alone = fault.status == 500
+            raise client.failures.of_fault(fault, limits) from None
+        except SchemaTooComplex:
+            return None
+        return reply if reply.outcome == "done" else None
 
     async def _resumed(
         self,

@@ -146,7 +146,7 @@ def content_parts(
         text(part) if isinstance(part, str) else file(part, b64encode(part.data).decode())
         for part in media.parts
         if not isinstance(part, str) or part.strip()
-    ]
+    ] or [text(NO_TEXT)]
 
 
 def as_object(arguments: str) -> Json:

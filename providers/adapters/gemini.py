@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -277,10 +278,10 @@ def _parts(turn: Assistant) -> list[Json]:
 
 
 def _result(result: ToolResult) -> Json:
-    try:
-        content = result.content if result.failed else msgspec.json.decode(result.content)
-    except msgspec.DecodeError:
-        content = result.content
+    """JSON goes in as it is written, so that a tool's text `1.10` does not become 1.1."""
+    content: Any = result.content
+    with suppress(msgspec.DecodeError):
+        content = content if result.failed else msgspec.json.decode(content, type=Raw)
     response = {"error" if result.failed else "output": content}
     return {"functionResponse": _named(result.call) | {"response": response}}
 

@@ -176,7 +176,8 @@ class OpenAI(Adapter):
         if message.tool_calls:
             turn = self._calling(text, message)
         else:
-            turn = Assistant(text) if text or content == "" else SILENCE
+            spoke = text or (content == "" and not (message.reasoning or message.reasoning_content))
+            turn = Assistant(text) if spoke else SILENCE
         reply_id = completion.id if type(completion.id) is str else None
         cuts = completion.system_fingerprint == "fp_ollama"
         return Reply(turn, usage, reply_id, outcome, detail, cuts)

@@ -100,8 +100,16 @@ def test_a_reply_with_no_text_is_not_an_empty_string(desk, gateway, provider, st
 
 
 def test_an_empty_string_is_one(desk, gateway):
-    gateway.script("")
-    assert desk.run('ask "x" -> string').value == ""
+    gateway.script(Answer("", thinking="hm"), "")
+    assert (desk.run('ask "x" -> string').value, len(gateway.requests)) == ("", 2)
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "gemini"])
+def test_a_prompt_of_no_attachments_is_not_sent_empty(desk, gateway, provider):
+    gateway.script("ok")
+    source = "input paths: string[] = []\npages = parallel over p in paths { io.image(p) }\n"
+    source += 'ask "{pages}" -> string'
+    assert desk.run(gateway.model("Default", provider) + source).value == "ok"
 
 
 @pytest.mark.parametrize(

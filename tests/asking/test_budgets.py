@@ -72,6 +72,27 @@ def test_it_does_after_a_kill_too(desk, gateway):
     assert len(gateway.requests) == 21
 
 
+def test_what_an_agent_hands_to_another_counts_against_both(desk, gateway):
+    gateway.script({"n": 1})
+    source = (
+        agent("call_budget: 4")
+        + """
+        agent Middle { uses: [D]\n fn go(d: D) -> N { d.go("x") } }
+        agent Boss { uses: [Middle, D], call_budget: 2\n fn go(d: D) -> N { Middle().go(d) } }
+        d = D()
+        Boss().go(d); d.go("x"); Boss().go(d)
+    """
+    )
+    assert desk.run(source + 'd.go("x")\nagent.usage(d).calls').value == 4
+    desk.fails(source + "Boss().go(d)", "BUDGET_EXCEEDED", "agent Boss", "2 of 2")
+    desk.fails(source + 'd.go("x"); d.go("x")', "BUDGET_EXCEEDED", "agent D", "4 of 4")
+
+
+def test_a_count_below_zero_gives_no_budget_back(desk, gateway):
+    gateway.script(Answer("ok", usage=(10, -5000)))
+    assert desk.run(agent("model: A", "string") + 'D().go("x")').usage.cost is None
+
+
 def test_a_cap_in_extra_body_is_the_one_that_is_reserved(desk, gateway):
     for cap, code in (("9000", "BUDGET_EXCEEDED"), ("null", "CONFIG_INVALID")):
         source = gateway.model("Default", extra=f"extra_body: {{max_tokens: {cap}}}")

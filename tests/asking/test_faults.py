@@ -42,6 +42,38 @@ def test_a_row_that_the_server_quotes_cannot_stop_the_run(desk, gateway, row):
     assert desk.run(agent("", "string") + ROWS).value[:3] == ["ok", "PROVIDER_REQUEST", "ok"]
 
 
+IN_TURN = ROWS.replace("range(40)", "range(4) concurrency 1")
+BROKEN = failure(500, retry_after=0)
+
+
+@pytest.mark.parametrize("bad", [1, 3])
+def test_a_row_with_none_beside_it_is_told_from_an_outage_by_a_trivial_request(desk, gateway, bad):
+    gateway.respond = lambda r: BROKEN if r.prompt == str(bad) else "ok"
+    result = desk.run(agent("", "string") + IN_TURN)
+    assert result.value == ["PROVIDER_REQUEST" if i == bad else "ok" for i in range(4)]
+    assert result.usage.calls == len(gateway.requests) == 3 + 5 + 2
+    gateway.script(*["ok"] * bad, BROKEN)
+    desk.fails(agent("", "string") + IN_TURN, "PROVIDER_UNAVAILABLE")
+
+
+def test_so_is_the_only_row_that_a_rerun_has_left(desk, gateway):
+    gateway.script("ok", "ok", "ok", failure(402))
+    desk.fails(agent("", "string") + IN_TURN, "PROVIDER_QUOTA", run_key="k")
+    gateway.respond = lambda r: BROKEN if r.prompt == "3" else "ok"
+    assert desk.run(agent("", "string") + IN_TURN, run_key="k").value[3] == "PROVIDER_REQUEST"
+
+
+def test_an_outage_that_ends_just_then_costs_no_row(desk, gateway):
+    gateway.script("ok", *[BROKEN] * 5, "ok")
+    assert desk.run(agent("", "string") + IN_TURN).value == ["ok"] * 4
+
+
+def test_no_trivial_request_is_made_where_nothing_would_catch_the_row(desk, gateway):
+    gateway.script("ok", BROKEN)
+    desk.fails(agent("", "string") + IN_TURN.partition("catch")[0], "PROVIDER_UNAVAILABLE")
+    assert len(gateway.requests) == 6
+
+
 TIMERS = pytest.mark.parametrize(
     ("model", "settings"), [("timeout: 700ms, max_retries: 0", ""), ("", "timeout: 700ms")]
 )

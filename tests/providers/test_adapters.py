@@ -99,6 +99,13 @@ def test_a_whole_conversation_is_one_that_the_sdk_would_send(gateway, provider, 
     assert ("Call the tool `lookup`" in gateway.requests[0].system) == (provider == "anthropic")
 
 
+def test_gemini_gets_a_tools_text_as_it_is_written(gateway):
+    call = ToolCall("1", "lookup", "{}")
+    results = Results((ToolResult(call, "1.10"), ToolResult(call, "1.10 each")))
+    turns = Caller(gateway.settings("gemini")).site.request([results]).turns
+    assert b'{"output":1.10}' in turns and b'{"output":"1.10 each"}' in turns
+
+
 def test_a_pdf_is_not_sent_to_azure(gateway):
     with pytest.raises(LumaError, match="cannot read a PDF"):
         Caller(gateway.settings("azure")).ask(User(FILES))

@@ -197,6 +197,7 @@ def test_hints_in_every_spelling():
     assert wait_hint({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
     assert 25 < wait_hint({"retry-after": formatdate(time.time() + 30, usegmt=True)}) <= 30
     assert [wait_hint({"retry-after": bad}) for bad in ("soon", "-1", "nan")] == [None] * 3
+    assert wait_hint({"retry-after": "Fri, 31 Dec 99999 23:59:59 GMT"}) is None
 
 
 def test_a_stale_connection_uses_no_retry(gateway):

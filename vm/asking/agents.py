@@ -1,6 +1,8 @@
 """An agent's instances, and what those with the same settings share."""
 
+from copy import copy
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from luma.core.codes import Code
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from luma.vm.asking.memory import Memory
 
 _CHOICES = ("auto", "none", "required")
+_CALLERS_KEPT = 256
 
 
 class Agent:
@@ -38,8 +41,14 @@ class Agent:
 
     def remembering(self, memory: "Memory") -> "Agent":
         """The same instance with another memory, for one call or one branch."""
-        twin = Agent(self.profile)
-        twin.usage, twin.memory = self.usage, memory
+        twin = copy(self)
+        twin.memory = memory
+        return twin
+
+    def serving(self, caller: "Profile") -> "Agent":
+        """The same instance, for a call from an agent whose budgets its requests count against."""
+        twin = copy(self)
+        twin.profile = self.profile.under(caller)
         return twin
 
 
@@ -50,7 +59,10 @@ class Profile:
         self, asker: "Asker", declaration: Declaration | None, overrides: dict[str, Any]
     ) -> None:
         self.asker, self.run = asker, asker.run
-        self.declaration, self.overridden = declaration, overrides.keys()
+        self.declaration, self.overrides = declaration, overrides
+        self.payers = [self] if declaration else []
+        """It, and each agent that it works for."""
+        self._under: dict[Profile, Profile] = {}
         if overrides.get("model") or overrides.get("run_policy"):
             overrides = {"model": None, "run_policy": None} | overrides
         settings = AgentSettings()
@@ -63,6 +75,17 @@ class Profile:
         if settings.model and settings.run_policy:
             raise self.misconfigured("it has both `model` and `run_policy`", "keep one of them")
 
+    def under(self, caller: "Profile") -> "Profile":
+        others = [payer for payer in caller.payers if payer.name != self.name]
+        if not others:
+            return self
+        if (profile := self._under.get(caller)) is None:
+            if len(self._under) >= _CALLERS_KEPT:
+                self._under.clear()
+            profile = self._under[caller] = Profile(self.asker, self.declaration, self.overrides)
+            profile.payers += others
+        return profile
+
     def form(self, site: Ask) -> Form:
         if (form := self._forms.get(id(site))) is None:
             form = self._forms[id(site)] = Form(self, site)
@@ -73,11 +96,17 @@ class Profile:
         name, models = self.settings.run_policy or self.settings.model, self.asker.models
         return models.named(name) if name else models.default
 
+    @property
+    def ceilings(self) -> tuple[float, float, float] | None:
+        """On its dollars, tokens and calls, if it sets any."""
+        settings = self.settings
+        limits = settings.cost_budget, settings.token_budget, settings.call_budget
+        cost, tokens, calls = (inf if limit is None else limit for limit in limits)
+        return (cost, tokens, calls) if min(cost, tokens, calls) < inf else None
+
     @cached_property
     def budget(self) -> "Budget | None":
-        settings = self.settings
-        ceilings = settings.call_budget, settings.token_budget, settings.cost_budget
-        if ceilings == (None, None, None) and self.run.options.max_cost is None:
+        if self.run.options.max_cost is None and not any(each.ceilings for each in self.payers):
             return None
         from luma.vm.asking.budgets import budget_of
 
@@ -86,7 +115,7 @@ class Profile:
     @cached_property
     def unbudgeted(self) -> list[Ledger]:
         """The ledgers that limit nothing yet. They count, since a rerun may be given a budget."""
-        names = [RUN, self.title] if self.declaration else [RUN]
+        names = [RUN, *(payer.title for payer in self.payers)]
         ledgers = [self.asker.ledgers[name] for name in names] if self.run.journal else []
         return [each for each in ledgers if not (self.budget and each in self.budget.ledgers)]
 

@@ -32,12 +32,12 @@ class Asker:
     def __init__(self, run: "Run") -> None:
         self.run, self.models = run, Models(run)
         self.streams = count(1)
-        self._survey = run.program.derived(Survey, lambda: Survey(run.program))
+        self.survey = run.program.derived(Survey, lambda: Survey(run.program))
         self._profiles: dict[tuple[str, bytes], Profile] = {}
 
     async def prepare(self) -> None:
         """Set up every `ask` that is known before the run, so that a mistake costs nothing."""
-        survey = self._survey
+        survey = self.survey
         waiting = [(self._nobody, survey.bare_asks)]
         for declaration, overrides in survey.instances:
             waiting.append((self.make(declaration, overrides), survey.asks[declaration.name]))
@@ -62,7 +62,7 @@ class Asker:
         if answer := question.answer:
             if answer.findings:
                 self.run.findings.flag(fiber.place, value, answer.findings)
-            if self._survey.reads_candidates:
+            if self.survey.reads_candidates:
                 self._candidates.record(fiber.path, answer)
         return value
 
@@ -77,7 +77,9 @@ class Asker:
     async def invoke(
         self, fiber: Fiber, instance: Agent, method: str, call: Callable[[], Awaitable[Any]]
     ) -> Any:
-        outer, fiber.agent = fiber.agent, instance
+        if outer := fiber.agent:
+            instance = instance.serving(outer.profile)
+        fiber.agent = instance
         try:
             if instance.memory is None and self.run.recorder is None:
                 return await call()

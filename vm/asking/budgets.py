@@ -162,12 +162,12 @@ class Budget:
 
 
 def budget_of(profile: "Profile") -> Budget:
-    settings, ledgers, ceilings = profile.settings, profile.asker.ledgers, []
-    limits = settings.cost_budget, settings.token_budget, settings.call_budget
-    if limits != (None, None, None):
-        cost, tokens, calls = (inf if limit is None else limit for limit in limits)
-        owner = profile.title
-        ceilings.append(Ceiling(ledgers[owner], owner, "`cost_budget`", cost, tokens, calls))
+    ledgers = profile.asker.ledgers
+    ceilings = [
+        Ceiling(ledgers[payer.title], payer.title, "`cost_budget`", *limits)
+        for payer in profile.payers
+        if (limits := payer.ceilings)
+    ]
     if (most := profile.run.options.max_cost) is not None:
         ceilings.append(Ceiling(ledgers[RUN], "the run", "--max-cost", most))
     for ceiling in ceilings:

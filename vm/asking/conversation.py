@@ -1,5 +1,6 @@
 """One model's go at a question: send, unwrap, validate, and send the errors back."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from luma.vm.asking.models import Model
     from luma.vm.asking.question import Question
 
+Listener = Callable[[str], None] | None
 Ticket: TypeAlias = "tuple[Request, Reservation | None, RequestSpan | None]"
 
 _PROBLEMS_SENT, _PROBLEMS_SHOWN = 200, 10
@@ -133,7 +135,22 @@ class Conversation:
             except LumaError as error:
                 if self.shortened and error.code is Code.OUTPUT_TRUNCATED:
                     raise self.shortened.refusal from None
-                raise self.fit_to_show(error) from None
+                return await self._despite(error, request, listen)
+
+    async def _despite(self, error: LumaError, request: "Request", listen: Listener) -> Assistant:
+        """Else a row that the server always fails on would stop each run in which it comes last."""
+        from luma.providers.failures import Undecided
+
+        worked = self.model.client.limiter.successes or self.run.usage.reused
+        if isinstance(error, Undecided) and worked and self.run.asker.survey.catches:
+            try:
+                if reply := await self.site.decide(request, self, self.run.limits, listen):
+                    return reply.turn
+            except LumaError as decided:
+                error = decided
+            except Shortened as shortened:
+                error = shortened.refusal
+        raise self.fit_to_show(error) from None
 
     def _read(self, turn: Assistant) -> Answer | list[Problem]:
         try:

@@ -111,7 +111,7 @@ class Form:
     def _may_be_set_sensitive(self, key: str) -> bool:
         """An override can hold anything, and a computed key any `context`."""
         profile, program = self.profile, self.run.program
-        if key in profile.overridden:
+        if key in profile.overrides:
             return program.has_sensitive_fields
         computed = profile.declaration is not None and key in profile.declaration.computed
         return computed and self._is_sensitive(t.ObjectType(program.bytecode.contexts))

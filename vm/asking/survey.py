@@ -1,5 +1,6 @@
 """What the bytecode alone tells of a program's agents."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from luma.core.diagnostics import Place
@@ -34,6 +35,16 @@ class Survey:
             and (overrides := self._constant_before(function.code, at)) is not None
         ]
         self.reads_candidates = any(call.name == "agent.candidates" for call in bytecode.library)
+
+    @cached_property
+    def catches(self) -> bool:
+        """Whether it has a `catch`. A fan-out with none is given a constant for its handler."""
+        return any(
+            code == Op.CATCH.code
+            or (code == Op.PARALLEL_OVER.code and function.code[at - 1][0] != Op.CONST.code)
+            for function in self._bytecode.functions
+            for at, (code, _, _, _) in enumerate(function.code)
+        )
 
     def _methods(self, agent: str) -> set[int]:
         """Those that are called from outside the agent."""
