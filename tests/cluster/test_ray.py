@@ -167,7 +167,7 @@ def test_a_failure_reads_the_same_and_either_executor_resumes_the_others_run(
     project.write("main.luma", WRITING.replace("WIDTH", "1"))
     tools = "def gate(n):\n    assert n != {}, 'closed'\n    return n".format
     project.write("tools.py", tools(2))
-    local = project.cli("lumavm", "run", "main.luma", "--quiet")
+    local = project.cli("lumavm", "run", "main.luma", "--resume", "--quiet")
     local.fails("TOOL_FAILED", 1, "in element 2", str(project.root / "tools.py"))
     project.write("tools.py", tools(5))
     on_ray = project.cli(*ON_RAY, "--resume", "--quiet")
