@@ -29,6 +29,7 @@ class Cluster:
             cwd="/",
             env=os.environ | variables,
             text=True,
+            start_new_session=True,
         )
         address = self._keeper.stdout.readline().strip()
         assert address.startswith("127.0.0.1:"), "the cluster did not start"
@@ -53,9 +54,8 @@ def _keep():
     """Start the head, and one more node for each line of input."""
     from luma.vm.cluster.local import start_node
     from luma.vm.cluster.scratch import scratch_folder
-    from luma.vm.tools.lifeline import tie_descendants
 
-    tie_descendants()
+    assert os.getsid(0) == os.getpid()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     folder = scratch_folder("/tmp")
@@ -66,6 +66,7 @@ def _keep():
         print(nodes[-1].all_processes["raylet"][0].process.pid, file=answers)
     for node in reversed(nodes):
         node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+    os.killpg(0, signal.SIGKILL)  # Its own session, in which a killed node has left its agents.
 
 
 if __name__ == "__main__":
