@@ -161,8 +161,9 @@ def test_unknown_usage_costs_the_reservation_and_a_refusal_nothing(desk, gateway
     desk.fails(source, "BUDGET_EXCEEDED")
 
 
-def test_a_server_that_adds_to_each_prompt_is_allowed_for(desk, gateway):
-    gateway.script(Answer("ok", usage=(1000, 10)))
+@pytest.mark.parametrize("usage", [(1000, 10), (10, 1000)])
+def test_a_server_that_counts_past_a_bound_is_allowed_for(desk, gateway, usage):
+    gateway.script(Answer("ok", usage=usage))
     source = agent("token_budget: 3500, max_tokens: 10", "string") + ROWS.replace("50", "1")
     desk.fails(source, "BUDGET_EXCEEDED")
     assert len(gateway.requests) == 3

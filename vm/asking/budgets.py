@@ -24,6 +24,7 @@ _ROUNDING = 1e-12
 
 class Reservation(Struct, frozen=True, gc=False):
     input_tokens: int
+    output_tokens: int
     tokens: int
     cost: float
 
@@ -108,6 +109,8 @@ class Budget:
             cost = 0.0 if usage.cost is None else usage.cost - held.cost
             if self.cap and usage.input_tokens > held.input_tokens + model.surplus:
                 model.surplus = usage.input_tokens - held.input_tokens
+            if self.cap and usage.output_tokens > held.output_tokens + model.overrun:
+                model.overrun = usage.output_tokens - held.output_tokens
         for ledger in self.ledgers:
             ledger.in_flight -= 1
             ledger.tokens += tokens
@@ -121,8 +124,9 @@ class Budget:
 
     def _needs(self, model: "Model", request: "Request", cap: int) -> Reservation:
         bound = request.input_bound
-        cost = model.client.cost_ceiling(bound + model.surplus, cap) if self.counts_cost else 0.0
-        return Reservation(bound, bound + model.surplus + cap, cost or 0.0)
+        read, written = bound + model.surplus, cap + model.overrun
+        cost = model.client.cost_ceiling(read, written) if self.counts_cost else 0.0
+        return Reservation(bound, cap, read + written, cost or 0.0)
 
     def _in_the_way(self, wanted: Reservation) -> Ceiling | None:
         for ceiling in self.ceilings:

@@ -93,8 +93,8 @@ class Model:
         self.client = self.endpoint.client
         self._in_earnest = run.options.plan or not run.offline
         """A test or a replay works whatever the model lacks; a plan should tell."""
-        self.surplus = 0
-        """The most by which its server has counted an input as longer than its bound."""
+        self.surplus = self.overrun = 0
+        """The most by which its server has counted past an input's bound, and past `max_tokens`."""
 
     @cached_property
     def portable(self) -> "Model":
