@@ -37,7 +37,7 @@ def _name(body: Body, node: n.Name, expected: t.Type | None) -> Value:
         if owner is not body and body.routine.purity > Purity.PURE:
             for held in body.types.contents(value.type):
                 if isinstance(held, t.AgentType):
-                    body.unit.shared_agents[node.span] = held.name
+                    body.unit.shared_agents[node.span] = held.name, owner.routine
         return value
     symbol = body.scope.names.get(node.text)
     if symbol and body.unit.index:
@@ -101,6 +101,8 @@ def not_a_value(body: Body, node: n.Name, symbol: Symbol) -> Value:
     if symbol.kind == "input":
         message = f"only top-level code can see the input `{node.text}`"
         help_ = "pass it as an argument, or declare it with `context`"
+        if body.role.is_setting:
+            help_ = "declare it with `context`, which a setting can read"
         return body.error(Code.UNKNOWN_NAME, message, node.span, help=help_)
     message = f"`{node.text}` is {a(symbol.kind)}, not a value"
     help_ = _HOW_TO_USE.get(symbol.kind, "").format(node.text)

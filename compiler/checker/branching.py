@@ -199,6 +199,7 @@ def _try(body: Body, node: n.Try, use: Use, expected: t.Type | None) -> Value:
     flow.push(flow.merge([{}, *({variable: binding} for variable, binding in flow.log[start:])]))
     with body.naming(node.catch.span, node.catch.name):
         error = body.introduce(node.catch.name, CAUGHT)
+        error.caught = True
         handler, _ = outcomes.follow({}, node.catch.body, span)
     flow.pop()
     caught = Step(Op.CATCH, node.catch.span, error.local)

@@ -106,7 +106,9 @@ def _arguments(body: Body, node: n.ContractCall, contract: Declared) -> tuple[Ro
             help=help_,
         )
         return abandon(body, node.args[1:]).code, False
-    target = batches if batch else wanted
+    target: t.Type = batches if batch else wanted
+    if types.is_json(value.type) and not contract.result:
+        target = one_of([wanted, batches])
     if require_data(body, value, arg, what):
         admit(body, value.type, arg, target, what)
     if types.fit(value.type, target) is Fit.DROP or types.is_json(value.type):

@@ -11,7 +11,7 @@ from luma.compiler.checker.report import listed
 from luma.compiler.checker.shapes import record, show
 from luma.compiler.checker.statements import CAUGHT, evaluate
 from luma.compiler.checker.type_syntax import resolve
-from luma.compiler.ir import Local, Rope, Step, push
+from luma.compiler.ir import Local, Rope, Routine, Step, push
 from luma.compiler.syntax import nodes as n
 from luma.core import types as t
 from luma.core.codes import Code
@@ -47,6 +47,7 @@ def _over(body: Body, node: n.ParallelOver, expected: t.Type | None) -> Value:
         if isinstance(written, n.Catch):
             fields = [(field.name, field.type) for field in CAUGHT.fields]
             inner.parameter(written.name, record([*fields, ("index", t.INT), ("row", element)]))
+            inner.variables[written.name.text].caught = True
         return _closure(inner, inner.run(block, Use.KEEP, hint), block.span)
 
     limit = _concurrency(body, node)
@@ -76,7 +77,9 @@ def _concurrency(body: Body, node: n.ParallelOver) -> Rope:
 def _parallel(body: Body, node: n.Parallel, expected: t.Type | None) -> Value:
     span, results = node.span, Local()
     body.need(Purity.IO, span, "run `parallel`")
+    outside, body.unit.shared_agents = body.unit.shared_agents, {}
     branches = _branches(body, node)
+    body.unit.shared_agents = outside | _shared(body, node)
     if branches is None:
         return INVALID
     closures = [value.code for _, value in branches]
@@ -97,6 +100,21 @@ def _parallel(body: Body, node: n.Parallel, expected: t.Type | None) -> Value:
     ]
     type_ = record((name.text, value.type) for name, value in branches)
     return Value(type_, [start, pairs, Step(Op.OBJECT, span, 2 * len(branches))])
+
+
+def _shared(body: Body, node: n.Parallel) -> dict[Span, tuple[str, Routine]]:
+    """An agent that one branch has to itself, outside any fan-out within it, is not shared."""
+    uses, nested = body.unit.shared_agents, (n.Parallel, n.ParallelOver)
+    if not uses:
+        return uses
+    users: dict[str, set[n.Node]] = {}
+    for branch in node.body.statements:
+        fans_out = any(isinstance(part, nested) for part in n.descendants(branch))
+        for span, (name, holder) in uses.items():
+            if branch.span.start <= span.start < branch.span.end:
+                alone = holder is body.routine and not fans_out
+                users.setdefault(name, set()).update([branch] if alone else [branch, node])
+    return {span: use for span, use in uses.items() if len(users.get(use[0], ())) != 1}
 
 
 def _branches(body: Body, node: n.Parallel) -> list[tuple[n.Ident, Value]] | None:

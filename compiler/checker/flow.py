@@ -46,6 +46,8 @@ class Variable:
         self.field_of: Local | None = None
         """In a rule, the object of which this is a field."""
         self.used = False
+        self.caught = False
+        """It is the error that a `catch` names."""
         self.sensitive = False
         """It was once given a value made from a `@sensitive` one."""
         self.source: Node | None = None

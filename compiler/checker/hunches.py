@@ -10,6 +10,7 @@ from luma.stdlib.registry import find
 
 _MONEY = "price|cost|amount|total|fee|refund|balance|budget|dollar|usd|spen[dt]|numeric[.]"
 _DIVISOR = r" ?(?P<mark>//) ?(?:\d+|len\(\S+\)|(?P<name>\w+)[\w.]*) *}? *$"
+_MARKS = r"(?<!\\)\{(?:(?P<double>\{) *| +)(?P<path>(?P<name>[^\W\d]\w*)[\w.]*) *\}(?(double)\})"
 _PAIRS = ("collections.entries", "collections.zip")
 _COUNTERS = "[ijn_]|idx|.*index|pos.*|rank"
 _ONLY_VALUES = (n.Name, n.String, n.Template, n.Number)
@@ -26,6 +27,31 @@ def dollar(body: Body, node: n.Node, value: Value) -> None:
         hole = f'"{{{_short(node)}}}"'
         help_ = f'write `{hole}`; for a dollar sign before it, write `"$" + {hole}`'
         body.error(Code.LIKELY_MISTAKE, message, Span(source, start - 2, start - 1), help=help_)
+
+
+def template_marks(body: Body, node: n.String | n.Template) -> None:
+    """Jinja's `{{ name }}` would reach the model as it stands."""
+    source, start, end = node.span.source, node.span.start, node.span.end
+    if source.text.find("{", start, end) < 0 or source.text[start] == "r":
+        return
+    for match in re.compile(_MARKS).finditer(source.text, start, end):
+        if body.find(match["name"]) or match["name"] in body.scope.names:
+            told = "these braces stay in the text" if match["double"] else "this is plain text"
+            help_ = f"to insert the value, write `{{{match['path']}}}`; for a brace, write `\\{{`"
+            body.error(Code.LIKELY_MISTAKE, told, Span(source, *match.span()), help=help_)
+
+
+def caught_code(body: Body, left: Value, right: Value, written: n.Node) -> None:
+    """A handler that tests `e.code` for what it can never be."""
+    part, code = left.part, right.constant
+    if not (part and part.variable.caught and part.path == ("code",) and isinstance(code, str)):
+        return
+    if code not in Code.__members__:
+        help_ = body.report.suggest(code, Code.__members__) or "`lumac explain` lists the codes"
+        body.error(Code.LIKELY_MISTAKE, f'no error has the code "{code}"', written.span, help=help_)
+    elif not Code[code].catchable:
+        help_ = "it would hit every row alike, so it ends the run; run the same command again"
+        body.error(Code.LIKELY_MISTAKE, f"`catch` never takes {code}", written.span, help=help_)
 
 
 def floor_division(body: Body, node: n.Node, value: Value) -> None:

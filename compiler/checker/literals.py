@@ -47,6 +47,7 @@ def _number(body: Body, node: n.Number, expected: t.Type | None) -> Value:
 
 @checks(n.String)
 def _string(body: Body, node: n.String, expected: t.Type | None) -> Value:
+    hunches.template_marks(body, node)
     return text(node.span, node.value)
 
 
@@ -64,6 +65,7 @@ def folded_text(span: Span, values: Sequence[Value]) -> Value | None:
 
 @checks(n.Template)
 def _template(body: Body, node: n.Template, expected: t.Type | None) -> Value:
+    hunches.template_marks(body, node)
     values = [
         text(node.span, part) if isinstance(part, str) else _inserted(body, part)
         for part in node.parts

@@ -39,6 +39,10 @@ def narrowed(body: Body, value: Value, type_: t.Type, holder: Local | None = Non
 
 def _with_field(body: Body, owner: t.Type, name: str, type_: t.Type) -> t.Type:
     types = body.types
+    if isinstance(union := types.bare(owner), t.TaggedType) and name == union.tag:
+        tags, members = types.bare(type_), types.variants(union)
+        if isinstance(tags, t.EnumType) and len(tags.values) < len(members):
+            return one_of(members[tag] for tag in tags.values if tag in members)
 
     def may_have(member: t.Type) -> bool:
         if member == t.NULL:

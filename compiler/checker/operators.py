@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from luma.compiler.checker import hunches
 from luma.compiler.checker.access import as_key, condition
 from luma.compiler.checker.body import INVALID, Body, Value, checks, known
 from luma.compiler.checker.coercion import NULL_HELP, coerce, leak, require_data, towards
@@ -150,6 +151,7 @@ def equality(body: Body, left: Value, right: Value, written: n.Node, span: Span)
     if right.constant is None:
         return [left.code, Step(Op.IS_NULL, span)]
     comparable(body, left.type, right.type, written)
+    hunches.caught_code(body, left, right, written)
     kinds = (types.kinds(left.type) | types.kinds(right.type)) - {"null"}
     plain = any(kinds <= group for group in ({"string", "secret"}, {*_NUMBERS}, {"bool"}))
     return [left.code, right.code, Step(Op.EQ if plain else Op.EQ_ANY, span)]

@@ -94,14 +94,14 @@ def _check_agents(unit: Unit, owners: dict[Routine, Declared]) -> None:
             for step in steps_from(bodies, _SAME_AGENT):
                 if step.op is Op.ASK:
                     _refuse_sharing(unit, agent.name, step.span)
-    for span, name in unit.shared_agents.items():
+    for span, (name, _) in unit.shared_agents.items():
         if name in remembering:
             _refuse_sharing(unit, name, span)
 
 
 def _refuse_sharing(unit: Unit, name: str, span: Span) -> None:
-    message = f'parallel bodies cannot share a `{name}`, which has "instance" memory'
-    help_ = f"its exchanges would mix in any order: make a `{name}()` inside the body"
+    message = f'parallel bodies cannot share `{name}`, which has "instance" memory'
+    help_ = f"its exchanges would mix in any order: call `{name}()` inside the body"
     unit.report.add(Code.EFFECT_VIOLATION, message, span, help=help_)
 
 

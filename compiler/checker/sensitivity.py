@@ -38,6 +38,8 @@ def reads_sensitive(body: Body, node: n.Node, whole: bool = True) -> bool:
             return True
         holds = whole and _holds_sensitive(body, _declared_type(body, node))
         return holds or reads_sensitive(body, node.target, whole=False)
+    if isinstance(node, n.Call) and node.callee.span.text == "len":
+        return False
     if not isinstance(node, n.Name):
         return any(reads_sensitive(body, child) for child in n.children(node))
     found, symbol = body.find(node.text), body.scope.names.get(node.text)

@@ -32,6 +32,7 @@ class Shapes:
         self._contents: dict[t.Type, frozenset[t.Type]] = {}
         self._kinds: dict[t.Type, frozenset[str]] = {}
         self._values: dict[t.Type, frozenset[str]] = {}
+        self._variants: dict[t.Type, dict[str, t.ObjectType]] = {}
         self._spoilt: dict[t.Type, bool] = {}
         self._sizes: dict[t.Type, tuple[int, int]] = {}
 
@@ -72,6 +73,12 @@ class Shapes:
         if found is None:
             found = self._values[enum] = frozenset(enum.values)
         return found
+
+    def variants(self, union: t.TaggedType) -> dict[str, t.ObjectType]:
+        """The members of `union` by their tags."""
+        if union not in self._variants:
+            self._variants[union] = {t.tag_of(member): member for member in union.members}
+        return self._variants[union]
 
     def only(self, type_: t.Type, *kinds: str) -> bool:
         return self.kinds(type_).issubset(kinds)

@@ -43,9 +43,12 @@ def _unreachable(body: Body, last: n.Node, statements: Sequence[n.Node]) -> None
     if statements and not body.scope.file.damaged:
         also = (last.span, "nothing runs after this")
         body.report.add(Code.UNREACHABLE_CODE, "this never runs", statements[0].span, also=also)
+    mark = body.report.mark()
     for statement in statements:
         body.live = True
         body.run(statement, Use.DISCARD)
+    found = body.report.take_back(mark)
+    body.report.found += [each for each in found if each.code is not Code.LIKELY_MISTAKE]
     body.live = False
 
 

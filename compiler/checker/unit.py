@@ -62,8 +62,8 @@ class Unit:
         """Checks that wait until the schemas that they need are defined."""
         self.overrides: dict[Span, tuple[Declared, Settings]] = {}
         """Each place that makes an agent, with the settings that it gives."""
-        self.shared_agents: dict[Span, str] = {}
-        """Each place where a parallel body uses an agent made outside it."""
+        self.shared_agents: dict[Span, tuple[str, Routine]] = {}
+        """Each place where a parallel body uses an agent made outside it, and who holds that."""
         self.unions: dict[Span, t.Type] = {}
         """The untagged unions that are written out."""
         self.totals: dict[n.Node, t.Type] = {}

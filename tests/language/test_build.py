@@ -96,6 +96,37 @@ def test_a_build_is_skipped_until_a_source_changes(project):
     assert build_file(main)[1]
 
 
+@pytest.mark.parametrize(
+    ("code", "shared"),
+    [
+        ("parallel { a = writer.go(); b = critic.go() }", False),
+        ("parallel { a = writer.go(); b = writer.go() }", True),
+        ("parallel { a = parallel over _ in [1, 2] { writer.go() }; b = critic.go() }", True),
+        ("parallel over _ in [1, 2] { parallel { a = writer.go(); b = critic.go() } }", True),
+    ],
+)
+def test_a_branch_may_have_an_agent_with_memory_to_itself(project, code, shared):
+    body = '{ memory: "instance"\n fn go() -> string { ask "Go" -> string } }'
+    source = f"agent Writer {body}\nagent Critic {body}\n"
+    source += f"writer = Writer()\ncritic = Critic()\n{code}"
+    if shared:
+        project.fails(source, "EFFECT_VIOLATION", "Writer")
+    else:
+        assert project.build(source).warnings == []
+
+
+def test_a_command_takes_json_as_one_row_or_as_many(project):
+    source = """
+        datasource Db { url: "sqlite:///rows.db" }
+        command make() { datasource: Db, sql: "create table t (a integer)" }
+        command add(a: int) { datasource: Db, sql: "insert into t values (:a)" }
+        input given: json[]
+        command make()
+        parallel over rows in given { (command add(rows)).affected }
+    """
+    assert project.run(source, inputs={"given": [{"a": 1}, [{"a": 2}, {"a": 3}]]}).value == [1, 2]
+
+
 def test_a_skipped_build_repeats_its_warnings(project):
     project.write("main.luma", "unused = 1\n2")
     written = []
