@@ -70,6 +70,14 @@ def test_an_ask_that_meets_none_is_shown_whole(desk, gateway):
     assert told(desk, source, inputs={"p": ANN}) == [(["Greet Ann"], "Hello, Ann")]
 
 
+def test_a_role_or_description_made_from_one_is_withheld(desk, gateway):
+    gateway.script("ok")
+    source = PERSON + "context p: Person\n"
+    source += agent('role: "Serve {p.ssn}", description: "For {p.ssn}"', "string") + 'D().go("x")'
+    events = desk.traced(source, context={"p": ANN}, trace_content=True)
+    assert "withheld" in repr(events) and SSN not in repr(events)
+
+
 def test_a_cached_answer_is_shown_like_a_bought_one(desk, gateway):
     gateway.script(ANN)
     source = agent("cache: true", "Person").replace("ask p", 'ask "Who?"') + 'D().go("")'

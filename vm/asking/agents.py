@@ -5,11 +5,12 @@ from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from luma.core import types as t
 from luma.core.codes import Code
 from luma.core.errors import LumaError
 from luma.core.settings import AgentSettings
 from luma.providers.messages import ToolSpec
-from luma.vm.asking.form import Form
+from luma.vm.asking.form import WITHHELD, Form
 from luma.vm.asking.ledger import RUN, Ledger
 from luma.vm.asking.models import Solver
 from luma.vm.bytecode import Ask, Declaration
@@ -136,6 +137,31 @@ class Profile:
     def write_tools(self) -> list[str]:
         offers = self.run.toolbox.offered(self.settings) if self.settings.tools else []
         return [offer.name for offer in offers if offer.writes]
+
+    @cached_property
+    def description(self) -> str | None:
+        """As a trace may show it."""
+        told = self.settings.description
+        return WITHHELD if told and self.may_be_sensitive("description") else told
+
+    def may_be_sensitive(self, key: str) -> bool:
+        """An override can hold anything, and a computed key any `context`."""
+        program = self.run.program
+        if key in self.overrides:
+            return program.has_sensitive_fields
+        computed = self.declaration is not None and key in self.declaration.computed
+        return computed and self.is_sensitive(t.ObjectType(program.bytecode.contexts))
+
+    def is_sensitive(self, type_: t.Type) -> bool:
+        return self.run.program.derived(
+            ("sensitive", type_),
+            lambda: any(
+                field.sensitive
+                for part in t.walk(type_, self.run.schemas)
+                if isinstance(part, t.ObjectType)
+                for field in part.fields
+            ),
+        )
 
     def misconfigured(self, problem: str, help: str = "") -> LumaError:
         place = self.declaration.place if self.declaration else None

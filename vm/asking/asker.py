@@ -85,7 +85,7 @@ class Asker:
                 return await call()
             with fiber.span("agent", f"{instance.name}.{method}") as span:
                 span.note(agent=instance.name, method=method)
-                if description := instance.settings.description:
+                if description := instance.profile.description:
                     span.note(description=self.run.redact(description))
                 return await (
                     instance.memory.during(fiber, outer, call) if instance.memory else call()

@@ -57,9 +57,9 @@ class Form:
         self.tracers: dict[Model, Tracer] = {}
         self.openings = [self.opening(model, self.cap) for model in self.solver.models]
         self.solver.check(self)
-        self.role_sensitive = self._may_be_set_sensitive("role")
+        self.role_sensitive = profile.may_be_sensitive("role")
         self.told_sensitive = self.role_sensitive or self._may_be_told_sensitive()
-        self.gives_sensitive = self._is_sensitive(site.type)
+        self.gives_sensitive = profile.is_sensitive(site.type)
         self.sensitive = self.told_sensitive or self.gives_sensitive
 
     def opening(self, model: "Model", cap: int | None) -> Opening:
@@ -108,14 +108,6 @@ class Form:
             return replace(problem, message="the reply is empty, or is not JSON with unique keys")
         return problem
 
-    def _may_be_set_sensitive(self, key: str) -> bool:
-        """An override can hold anything, and a computed key any `context`."""
-        profile, program = self.profile, self.run.program
-        if key in profile.overrides:
-            return program.has_sensitive_fields
-        computed = profile.declaration is not None and key in profile.declaration.computed
-        return computed and self._is_sensitive(t.ObjectType(program.bytecode.contexts))
-
     def _may_be_told_sensitive(self) -> bool:
         """Through its prompt, its memory, its examples or its tools."""
         profile, program = self.profile, self.run.program
@@ -125,20 +117,9 @@ class Form:
             if any(site.sensitive for site in sites):
                 return True
             types += [site.type for site in sites]
-        if self._may_be_set_sensitive("examples"):
+        if profile.may_be_sensitive("examples"):
             return True
         for name in profile.settings.tools:
             if tool := program.declaration("tool", name):
                 types += tool.parameters, tool.result or t.NULL
-        return self.site.sensitive or any(map(self._is_sensitive, types))
-
-    def _is_sensitive(self, type_: t.Type) -> bool:
-        return self.run.program.derived(
-            ("sensitive", type_),
-            lambda: any(
-                field.sensitive
-                for part in t.walk(type_, self.run.schemas)
-                if isinstance(part, t.ObjectType)
-                for field in part.fields
-            ),
-        )
+        return self.site.sensitive or any(map(profile.is_sensitive, types))
