@@ -7,7 +7,6 @@ import traceback
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -33,10 +32,11 @@ class PythonFunction:
         except ValueError:
             self.signature = inspect.signature(lambda **arguments: None)
         self.takes_ctx = "ctx" in self.signature.parameters
+        self._annotations = self._evaluated()
+        self._builders = self._needed_builders()
 
-    @cached_property
-    def _annotations(self) -> dict[str, Any]:
-        """Those of its arguments that can be evaluated."""
+    def _evaluated(self) -> dict[str, Any]:
+        """The annotations of its arguments, but for those that cannot be evaluated."""
         found = {}
         for name, parameter in self.signature.parameters.items():
             if name != "ctx" and (annotation := parameter.annotation) is not parameter.empty:
@@ -45,8 +45,7 @@ class PythonFunction:
                     found[name] = eval(annotation, scope) if type(annotation) is str else annotation
         return found
 
-    @cached_property
-    def _builders(self) -> list[tuple[str, Callable[[Any], Any]]]:
+    def _needed_builders(self) -> list[tuple[str, Callable[[Any], Any]]]:
         if not (rich := {n: a for n, a in self._annotations.items() if a not in _PLAIN}):
             return []
         from luma.vm.tools.objects import builder

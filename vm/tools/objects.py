@@ -71,7 +71,7 @@ def builder(annotation: Any) -> Callable[[Any], Any] | None:
         return None
     try:
         msgspec.json.Decoder(annotation)
-    except (TypeError, NameError):  # Such as `date | str`: the function takes the JSON as it is.
+    except Exception:  # Such as `date | str`: the function takes the JSON as it is.
         return None
     return partial(msgspec.convert, type=annotation, dec_hook=_build)
 
