@@ -1,5 +1,6 @@
 """Places in source, and the one renderer of errors and warnings."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
@@ -10,6 +11,8 @@ from msgspec import Struct
 from luma.core.codes import WARNING, Code
 
 _WIDEST_LINE = 160
+_PASSWORD = r"""(://[^\s:/"]*:)([^\s"]+)(?=@)|([?&]password=)([^\s&"]+)"""
+"""In a URL that the source spells out."""
 
 
 class Place(Struct, frozen=True, array_like=True):
@@ -118,6 +121,8 @@ def _excerpt(span: Span) -> tuple[str, int, int]:
     """The span's first line, cut to a readable width, with the indent and length of its marks."""
     place = span.place
     line, start = span.source.lines[place.line - 1], place.column - 1
+    if "://" in line:
+        line = re.sub(_PASSWORD, lambda m: (m[1] or m[3]) + "*" * len(m[2] or m[4]), line)
     if start > _WIDEST_LINE - 40:
         line, start = "…" + line[start - 40 :], 41
     if len(line) > _WIDEST_LINE:

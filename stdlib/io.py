@@ -12,7 +12,15 @@ from luma.core.host import Caller
 from luma.core.spool import Spool
 from luma.core.values import encode, least_size
 from luma.stdlib.files import json_files, media
-from luma.stdlib.files.access import Look, ReadMedia, ReadRows, ReadWhole, StreamRows, Write
+from luma.stdlib.files.access import (
+    Look,
+    ReadMedia,
+    ReadRows,
+    ReadWhole,
+    StreamRows,
+    Write,
+    WriteRows,
+)
 from luma.stdlib.files.csv_options import CsvOptions
 from luma.stdlib.files.source import SourceFile
 from luma.stdlib.registry import function
@@ -123,8 +131,13 @@ async def write_jsonl(caller: Caller, path: str, rows: Rows) -> Any:
     """
     limits = caller.run.limits
     return await caller.perform(
-        Write(
-            caller, "io.writeJsonl", path, None, lambda f: json_files.write_jsonl(f, rows, limits)
+        WriteRows(
+            caller,
+            "io.writeJsonl",
+            path,
+            None,
+            rows,
+            lambda f: json_files.write_jsonl(f, rows, limits),
         )
     )
 
@@ -184,7 +197,14 @@ async def write_csv(
     shape = t.bare(type_, caller.run.schemas)
     fields = [field.name for field in shape.fields] if isinstance(shape, t.ObjectType) else []
     return await caller.perform(
-        Write(caller, "io.writeCsv", path, None, lambda file: write_csv(file, rows, fields, chosen))
+        WriteRows(
+            caller,
+            "io.writeCsv",
+            path,
+            options,
+            rows,
+            lambda file: write_csv(file, rows, fields, chosen),
+        )
     )
 
 

@@ -152,7 +152,13 @@ class _FanOut:
 
     async def share_out(self) -> None:
         self.workers = [asyncio.create_task(self.work())]
-        await _join(self.workers)
+        try:
+            await _join(self.workers)
+        except asyncio.CancelledError:
+            if stopped := self.machine.run.stopped:
+                others = (error for _, error in self.failures if error is not stopped)
+                stopped.origins += [origin for error in others for origin in error.origins]
+            raise
         for worker in self.workers:
             worker.result()
 

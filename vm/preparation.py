@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from luma.vm.execution import Run
 
 _AT_ODDS = (
-    ("resume", "fresh"),
-    ("no_journal", "resume"),
+    *((on, off) for on in ("resume", "redo", "skip") for off in ("fresh", "no_journal")),
     ("record", "replay"),
     ("plan", "fresh"),
     ("plan", "record"),
@@ -27,6 +26,8 @@ async def prepare(run: "Run") -> list[Any]:
     """Check the call, attach the layers and ready the subsystems. Give the entry's arguments."""
     bytecode, options, ops = run.program.bytecode, run.options, run.program.ops
     _check_options(run)
+    if run.stopped:
+        raise run.stopped
     if watch := run.hooks.on_op:
         run.machine.watchers.append(lambda op, place, _: watch(op.name, place))
     if bytecode.language == "lma":
@@ -68,7 +69,7 @@ def needs_loop(run: "Run") -> bool:
     if run.embedded or run.machine.linkage.suspending or program.bytecode.declarations:
         return True
     served = program.bytecode.language == "lma" or options.executor != "local"
-    return bool(served or options.timeout or options.trace_file or _collector(run))
+    return bool(served or options.timeout is not None or options.trace_file or _collector(run))
 
 
 def _only_luma_runs(run: "Run") -> bool:
@@ -99,12 +100,9 @@ def _check_options(run: "Run") -> None:
 
 
 def _check_environment(run: "Run") -> None:
-    for name, place in run.program.bytecode.environment.items():
-        try:
-            run.environment.require(name)
-        except LumaError as error:
-            error.place = error.place or place
-            raise
+    places = run.program.bytecode.environment
+    if places and (unset := run.environment.unset(places)):
+        raise run.environment.missing(unset, places[unset[0]])
 
 
 def _attach_layers(run: "Run", inputs: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import errno
 import posixpath
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +17,8 @@ from luma.core.diagnostics import closest
 from luma.core.effects import Access, Effect
 from luma.core.errors import LumaError
 from luma.core.host import Caller
-from luma.core.values import Attachment, Media
+from luma.core.spool import Spool
+from luma.core.values import Attachment, Media, encode
 from luma.stdlib.files.boundary import Boundary
 from luma.stdlib.files.rows import Batch, RowStream, collect, spool_rows
 from luma.stdlib.files.source import SourceFile
@@ -158,3 +160,25 @@ class Write(FileEffect):
         with replacing(target) as file:
             self._write(file)
         return self.path
+
+
+class WriteRows(Write):
+    """`rows` may be too many to hold, so they are not in its `request`, only in its digest."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        name: str,
+        path: str,
+        detail: Any,
+        rows: list[Any] | Spool,
+        write: Callable[[BinaryIO], Any],
+    ) -> None:
+        super().__init__(caller, name, path, detail, write)
+        self._rows = rows
+
+    def digest(self, *, portable: bool = False) -> bytes:
+        digest, rows = sha256(super().digest()), self._rows
+        for line in rows.lines() if isinstance(rows, Spool) else map(encode, rows):
+            digest.update(line + b"\n")
+        return digest.digest()[:16]

@@ -145,3 +145,17 @@ def test_a_resumed_run_has_the_rows_and_results_of_the_first(project, db):
         6,
     ]
     assert db.sql("select count(*) from t") == [(6,)]
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://u:hunter2@127.0.0.1:%d/db", "postgres://u@127.0.0.1:%d/?password=hunter2"]
+)
+@pytest.mark.parametrize("mistake", ["", ", typo: 1"])
+def test_a_password_in_the_source_is_not_shown_with_its_line(project, url, mistake):
+    project.write(
+        "main.luma",
+        f'datasource Db {{ url: "{url % free_port()}"{mistake} }}\n'
+        'query q() -> int { datasource: Db, sql: "select 1" }\nquery q()',
+    )
+    told = project.cli("lumavm", "run", "main.luma").err
+    assert "1 | datasource Db" in told and "hunter2" not in told

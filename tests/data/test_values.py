@@ -145,3 +145,31 @@ def test_a_value_that_does_not_fit_fails_its_row_alone(project, db):
 def test_only_a_declared_float_rounds_an_exact_number(type_, number):
     [value] = Wanted([type_], {}).column((number,), "")
     assert Decimal(str(value)) == number
+
+
+@only("postgresql")
+@pytest.mark.parametrize(
+    ("column", "last"),
+    [("date", "9999-12-31"), ("timestamptz", "9999-12-31T23:59:59.999999Z")],
+)
+def test_infinity_and_the_last_day_stay_apart(project, db, column, last):
+    db.sql(f"create table v (at {column})")
+    source = HEAD + declare("command put(at: string)", "insert into v values (:at)")
+    source += declare("query q() -> tuple<string, bool>[]", "select at, isfinite(at) from v")
+    source += f'for at in ["infinity", "-infinity", "{last}"] {{ command put({{at}}) }}\nquery q()'
+    assert project.run(source).value == [["infinity", False], ["-infinity", False], [last, True]]
+
+
+@only("duckdb")
+@pytest.mark.parametrize(
+    ("exact", "value", "changed"),
+    [
+        ("date '9999-12-31'", "9999-12-31", "date 'infinity'"),
+        ("timestamp '0001-01-01'", "0001-01-01T00:00:00", "timestamp '-infinity'"),
+        ("interval 30 days", "P30D", "interval 1 month"),
+    ],
+)
+def test_what_duckdb_would_change_is_refused(project, db, exact, value, changed):
+    source = HEAD + declare("query q() -> tuple<int, string>", "select 1, VALUE as t") + "query q()"
+    assert project.run(source.replace("VALUE", exact)).value == [1, value]
+    project.fails(source.replace("VALUE", changed), "DATA_ERROR", "`t`", "varchar")

@@ -114,7 +114,8 @@ def killed_before_commit(project):
     def intended():
         for journal in project.root.glob(".luma/journal*-marks"):
             with closing(sqlite3.connect(str(journal).removesuffix("-marks"))) as db:
-                return db.execute("select count(*) from steps").fetchone()[0]
+                steps = [row[0] for row in db.execute("select rowid from steps")]
+            return steps and journal.read_bytes()[64:] == bytes(8 * 4096)
 
     with closing(database.connect()) as reader:
         reader.execute("begin")
@@ -151,3 +152,33 @@ def test_a_full_disk_leaves_no_committed_write_in_doubt(project, size):
     project.cli(*RUN, preexec_fn=small_disk).fails("IO_ERROR", 1, "disk space")
     assert project.cli(*RUN, "--resume").value == "done"
     assert database.sql("select id from t order by id") == [(n,) for n in range(200)]
+
+
+@pytest.mark.parametrize("rebooted", [False, True])
+def test_a_write_that_was_never_let_go_is_made_unless_the_power_may_have_failed(project, rebooted):
+    project.write(
+        "tools.py",
+        """
+        import os
+        if not os.path.exists("alive"):
+            os.fsync = lambda descriptor: os.kill(os.getpid(), 9)
+        def pay():
+            print("x", file=open("paid.txt", "a"))
+        """,
+    )
+    project.write("main.luma", 'tool pay() -> null { module: "./tools.py" }\ntool pay()')
+    assert project.cli(*RUN).status == -9
+    project.write("alive", "")
+    if rebooted:
+        [marks] = project.root.glob(".luma/*-marks")
+        marks.write_bytes(b"?" + marks.read_bytes()[1:])
+        named(project.cli(*RUN, "--resume"))
+    else:
+        assert project.cli(*RUN, "--resume").value is None
+        assert (project.root / "paid.txt").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("other", ["--fresh", "--no-journal"])
+def test_a_decision_needs_the_journal(project, other):
+    project.write("main.luma", 'state.increment("n")')
+    project.cli(*RUN, "--skip", "1", other).fails("USAGE", 2, other)

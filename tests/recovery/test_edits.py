@@ -155,3 +155,55 @@ def test_a_journal_goes_though_the_mended_program_needs_none(world, project):
     world.broken.clear()
     world.run(source % "true", resume=True, **options)
     assert not list(project.root.glob(".luma/journal*"))
+
+
+@pytest.mark.parametrize("function", ["writeJsonl", "writeCsv"])
+def test_other_rows_for_a_file_are_a_different_write(world, function):
+    source = f'tool send({{text: "a"}})\nio.{function}("out", [{{n: 1}}])' + END
+    world.stopped(source)
+    world.fails(source.replace("n: 1", "n: 2"), "RESUME_REQUIRED", function, resume=True)
+
+
+@pytest.mark.parametrize("read", ["tool look({n: 1})", "parallel over n in [1] { tool look({n}) }"])
+def test_a_failure_that_was_acted_on_stays_though_a_replay_ends_at_it(world, read):
+    source = f'try {{ {read}; null }} catch e {{ BUG tool send({{text: "dead"}}); null }}' + END
+    world.broken.add(1)
+    world.stopped(source.replace("BUG", ""))
+    world.fails(source.replace("BUG", 'if e.code != "" { fail e };'), "TOOL_FAILED", resume=True)
+    world.run(source.replace("BUG", "") + MORE, resume=True)
+    assert world.sent == ["dead", "more"] and world.looked == [1]
+
+
+def test_a_failure_is_tried_again_though_a_time_out_ended_the_run(world):
+    async def pause():
+        await asyncio.sleep(30 * len(world.broken))
+
+    world.options["tools"]["pause"] = pause
+    source = """
+        tool pause() -> null { side_effects: "read" }
+        parallel over n in [0, 1] { tool send({text: "{n}"}); if n == 0 { tool pause() }; tool look({n}) }"""
+    world.broken.add(1)
+    world.fails(source, "TIMEOUT", timeout=1)
+    world.broken.clear()
+    assert len(world.run(source, resume=True).value) == 2 and len(world.sent) == 2
+
+
+def test_a_read_that_moves_a_row_to_a_new_position_does_not_double_its_write(world):
+    async def rows(order):
+        return [1, 2][::order]
+
+    async def pause(n):
+        await asyncio.sleep(0.1 * (n == 2))
+
+    world.options["tools"] |= {"rows": rows, "pause": pause}
+    source = """
+        tool rows(order: int) -> int[] { side_effects: "read" }
+        tool pause(n: int) -> null { side_effects: "read" }
+        parallel over n in tool rows({order: 1}) {
+          tool pause({n}); tool look({n}); tool send({text: "{n}"})
+        }"""
+    world.broken.add(2)
+    world.fails(source, "TOOL_FAILED")
+    world.broken.clear()
+    world.fails(source.replace("order: 1", "order: -1"), "RESUME_REQUIRED", resume=True)
+    assert world.sent == ["1"]

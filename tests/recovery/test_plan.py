@@ -180,3 +180,14 @@ def test_with_resume_it_counts_only_what_is_left(plan, project, gateway):
     before, report = journal.read_bytes(), plan(source, run_key="k", resume=True)
     assert (report["total"]["calls"], report["skipped"][0]["calls"]) == (1, 1)
     assert journal.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^[A-Z]{3}-\d+$", r"^(ab|c)\w?[^a-z\s]{2,}\.\S$", r"^#?[0-9a-f]{6} .$"]
+)
+def test_a_stand_in_matches_its_pattern(plan, pattern):
+    report = plan(f"""
+        schema Item {{ sku: string @pattern(r"{pattern}") }}
+        tool order(item: Item) -> null {{}}
+        for r in query rows() {{ tool order({{item: ask r.body -> Item}}) }}""")
+    assert asks(report) == [(3, [])] and not report["stopped_at"]

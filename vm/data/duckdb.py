@@ -1,8 +1,10 @@
 """DuckDB."""
 
 import asyncio
+import re
 import threading
 from contextlib import suppress
+from datetime import MAXYEAR, MINYEAR, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ with needs_extra("duckdb", "a DuckDB datasource"):
 
 _READS = ("SELECT", "PRAGMA", "CALL", "MULTI")
 """A read-only transaction would still let COPY and EXPORT write files."""
+_SELECTS = ("select", "with", "from", "values")
+_TIME_TYPE = re.compile(r"DATE|INTERVAL|TIMESTAMP[ \w]*")
 _ENCODINGS: dict[str, Encoding] = {"JSON": "json", "FLOAT": "real"}
 _HOLDS = {
     **dict.fromkeys(("VARCHAR", "DATE", "TIME", "TIMESTAMP", "UUID"), "text"),
@@ -79,6 +83,9 @@ class _Connection(ThreadedConnection):
     def __init__(self, driver: DuckDb, writing: bool) -> None:
         super().__init__()
         self._driver, self._writing = driver, writing
+        self._times: list[int] = []
+        self._suspects: set[int] = set()
+        """Those of the result's columns of times in which a value may have been changed."""
 
     def _open(self) -> None:
         self.db = self._driver.cursor(self._writing)
@@ -94,8 +101,33 @@ class _Connection(ThreadedConnection):
 
     def _read(self, template: Template, values: Values, sink: Sink) -> None:
         self.db.execute("begin transaction read only")
-        self._drain(self.db.execute(*self._query(template, values)), sink)
+        sql, cells = self._query(template, values)
+        cursor = self.db.execute(sql, cells)
+        self._suspects, description = set(), cursor.description
+        self._drain(cursor, sink)
+        for index in self._suspects if template.statement.verb in _SELECTS else ():
+            self._refuse_if_changed(sql, cells, index, description[index])
         self.db.rollback()
+
+    def _drain(self, cursor: Any, sink: Sink) -> None:
+        types = [str(entry[1]) for entry in cursor.description or ()]
+        self._times = [n for n, name in enumerate(types) if _TIME_TYPE.fullmatch(name)]
+        super()._drain(cursor, sink)
+
+    def _fetch(self, cursor: Any, count: int) -> Any:
+        rows = cursor.fetchmany(count)
+        self._suspects.update(n for n in self._times if any(_is_suspect(row[n]) for row in rows))
+        return rows
+
+    def _refuse_if_changed(self, sql: str, cells: list[Any], index: int, column: Any) -> None:
+        """DuckDB's client gives infinity as the year 9999, and an interval's month as 30 days."""
+        what, test = "infinity", "isinf({0})"
+        if str(column[1]) == "INTERVAL":
+            what, test = "an interval with months", "month({0}) != 0 or year({0}) != 0"
+        check = f"from ({sql}\n) where {test.format(f'#{index + 1}')} limit 1"
+        if self.db.execute(check, cells).fetchall():
+            message = f"the column `{column[0]}` holds {what}, which cannot be read exactly"
+            raise Fault(Kind.REFUSED, message, "cast it to varchar in the SQL")
 
     def _begin(self, template: Template) -> None:
         self.db.begin()
@@ -126,10 +158,16 @@ class _Connection(ThreadedConnection):
             self.db.execute("explain " + "?".join(pieces), cells)
             return None
         sql, cells = self._query(template, template.blanks())
-        if template.statement.verb not in ("select", "with", "from", "values"):
+        if template.statement.verb not in _SELECTS:
             return None
         described = self.db.execute(f"describe {sql}", cells).fetchall()
         return tuple([Column(row[0]) if cells else _column(*row[:2]) for row in described])
+
+
+def _is_suspect(value: Any) -> bool:
+    if isinstance(value, timedelta):
+        return abs(value.days) >= 28
+    return getattr(value, "year", 0) in (MINYEAR, MAXYEAR)
 
 
 def _column(name: str, type_name: str) -> Column:

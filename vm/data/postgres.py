@@ -5,17 +5,15 @@ that of its place. Left to infer a number's type, the server would read 2.5 as a
 """
 
 import asyncio
-import datetime
 import re
 from collections.abc import Callable
-from decimal import Decimal
 from itertools import groupby, islice
 from typing import Any
 
 from luma.core.extras import needs_extra
-from luma.core.values import to_text
 from luma.vm.data.connection import Batch, Connection, Driver, Write
 from luma.vm.data.faults import Fault, Kind, query_writes
+from luma.vm.data.postgres_values import native, set_codecs
 from luma.vm.data.rows import Column, Sink
 from luma.vm.data.template import Template, Values
 from luma.vm.data.wanted import Encoding
@@ -52,8 +50,8 @@ class Postgres(Driver):
 
     async def connect(self, writing: bool) -> Connection:
         db = await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS, server_settings=_SESSION)
-        try:  # As a timedelta, a month would become 30 days.
-            await db.set_type_codec("interval", schema="pg_catalog", encoder=str, decoder=str)
+        try:
+            await set_codecs(db)
         except BaseException:
             db.terminate()
             raise
@@ -76,47 +74,6 @@ class Postgres(Driver):
         if isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError):
             return Fault(Kind.LOST, str(error) or "the server did not answer")
         return None
-
-
-def _instant(text: str) -> datetime.datetime:
-    moment = datetime.datetime.fromisoformat(text.upper())
-    return moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
-
-
-def _day(text: str) -> datetime.date:
-    return datetime.datetime.fromisoformat(text.upper()).date()
-
-
-def _zoned_time(text: str) -> datetime.time:
-    time = datetime.time.fromisoformat(text.upper())
-    return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
-
-
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("int2", "int4", "int8", "oid"), int),
-    **dict.fromkeys(("float4", "float8"), float),
-    "numeric": Decimal,
-    "bool": {"true": True, "false": False}.__getitem__,
-    "bytea": str.encode,
-    "date": _day,
-    "time": datetime.time.fromisoformat,
-    "timetz": _zoned_time,
-    "timestamp": lambda text: _instant(text).replace(tzinfo=None),
-    "timestamptz": _instant,
-}
-
-
-def _native(value: Any, type_name: str) -> Any:
-    """What asyncpg wants for a type that the server inferred."""
-    if value is None:
-        return None
-    if type_name.endswith("[]") and isinstance(value, list):
-        item = type_name.removesuffix("[]")
-        nests = item not in ("json", "jsonb")
-        return [_native(v, type_name if nests and isinstance(v, list) else item) for v in value]
-    if type(value) is int and type_name in ("int4", "int8"):
-        return value
-    return _FROM_TEXT.get(type_name, str)(to_text(value))
 
 
 def _cast(template: Template, name: str, value: Any) -> str:
@@ -171,7 +128,7 @@ class _Prepared:
             elif type_name in ("json", "jsonb"):
                 value = template.cell(name, value)
             try:
-                arguments.append(_native(value, type_name))
+                arguments.append(native(value, type_name))
             except (ValueError, ArithmeticError, KeyError):
                 message = f"the value of `:{name}` is not a valid {type_name}"
                 raise Fault(Kind.REFUSED, message) from None

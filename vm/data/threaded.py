@@ -96,8 +96,11 @@ class ThreadedConnection(Connection):
 
     def _drain(self, cursor: Any, sink: Sink) -> None:
         sink.start(self._columns(cursor))
-        while not self.closing and (rows := cursor.fetchmany(sink.appetite)):
+        while not self.closing and (rows := self._fetch(cursor, sink.appetite)):
             sink.add(rows)
+
+    def _fetch(self, cursor: Any, count: int) -> Any:
+        return cursor.fetchmany(count)
 
     def _open(self) -> None:
         raise NotImplementedError

@@ -61,8 +61,8 @@ class Doubts:
         self._steps = steps
         self._open = {step.position: step for step in steps.in_doubt()}
         for step in [*self._open.values()]:
-            if marks and step.id in marks:
-                self._settle(step, "made")
+            if marks and (happened := marks.happened(step.id)) is not None:
+                self._settle(step, "made" if happened else "undone")
 
     def _settle(self, step: Step, state: State, given: bytes | None = None) -> None:
         self._open.pop(step.position, None)

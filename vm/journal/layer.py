@@ -84,7 +84,7 @@ class Journal(Layer):
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        keep = not self.succeeded
+        keep = not self.succeeded or error is not None  # The trace, say, could not be finished.
         try:
             if keep and isinstance(error, LumaError) and error.origins and self.replayable:
                 self._prepare_next_run(error)
@@ -98,7 +98,7 @@ class Journal(Layer):
 
     def _prepare_next_run(self, error: LumaError) -> None:
         """See to it that the next run does not just replay this one's way to `error`."""
-        retried = self.steps.forget_failures(error.origins)
+        retried = self.steps.forget_failures(error.origins, self.replaying)
         if self.replaying and error.catchable and not retried:
             afresh = "; the next reads afresh after the last write" * self.steps.forget_last_reads()
             note = "note: --resume gave this run the reads and caught failures of the last"
@@ -107,12 +107,11 @@ class Journal(Layer):
     # Forks. One that failed and was caught must replay with the elements that it had started.
 
     def started_before(self, position: str) -> int:
-        cut = self.steps.cut_at(position) if self.replaying else None
-        return cut.started if cut else 0
+        return self.steps.started_before(position) if self.replaying else 0
 
     def cut_short(self, position: str, started: int, error: LumaError) -> None:
         if self.replayable and error.catchable:
-            self.steps.save_cut(position, Cut(started, error.origins))
+            self.steps.save_cut(position, Cut(started, error.origins), self.replaying)
 
     # Effects.
 
@@ -184,7 +183,7 @@ class Journal(Layer):
                 error.help = doubt.advice([step])
             raise
         if step.id and self.marks:
-            self.marks.add(step.id)
+            self.marks.made(step.id)
         self.steps.finish(step, effect.store(result))
         await self.file.saved()
         return result
@@ -196,8 +195,10 @@ class Journal(Layer):
         step.token, step.detail = token, self.run.redact(effect.detail())
         step.value = encode(result) if effect.defers_intent else None
         self.steps.save(step)
+        self.marks.hold_back(step.id)
         await self.file.saved(durable=True)
-        return partial(self.marks.add, step.id)
+        self.marks.let_go(step.id)
+        return partial(self.marks.made, step.id)
 
     async def _recorded(self, effect: Effect, step: Step) -> Step | None:
         """The record that stands in for this effect; None if it has to be performed."""

@@ -10,6 +10,7 @@ from luma.core.errors import LumaError
 from luma.core.spool import Spool
 from luma.core.values import encode
 from luma.vm.journal.file import JournalFile
+from luma.vm.journal.positions import WITHIN, not_concurrent
 
 State = Literal["intent", "done", "spooled", "failed", "made", "skipped", "undone", "cut"]
 """A write in doubt turns out `made`, or is `skipped` on a person's word, or is `undone`. A fork
@@ -17,6 +18,7 @@ that failed is `cut`."""
 _EFFECTIVE = "state not in ('failed', 'undone')"
 MADE = f"access = 'write' and {_EFFECTIVE}"
 """Selects the writes that must not repeat and that were made, or may have been."""
+_WRITTEN = f"access in ('write', 'idempotent') and {_EFFECTIVE}"
 _COLUMNS = "rowid, position, request, access, label, detail, state, token, value"
 _CHUNK_BYTES = 1 << 16
 
@@ -123,31 +125,46 @@ class Steps:
             raise LumaError(Code[code], message, help=help, notes=notes)
         return stored
 
-    def cut_at(self, position: str) -> Cut | None:
-        found = self._select("position = ? and state = 'cut' order by rowid desc", position)
-        return msgspec.json.decode(found[0].value or b"", type=Cut) if found else None
+    def _cut(self, position: str) -> Step | None:
+        return next((step for step in self.at(position) if step.state == "cut"), None)
 
-    def save_cut(self, position: str, cut: Cut) -> None:
-        self.save(Step(0, position, b"", "read", "", state="cut", value=encode(cut)))
+    def started_before(self, position: str) -> int:
+        return _decode_cut(step).started if (step := self._cut(position)) else 0
 
-    def forget_failures(self, positions: list[str]) -> bool:
-        """The failures that ended a run are tried again. Gives whether there were any."""
-        listed, forgotten = "position in (select j.value from json_each(?) j)", False
+    def save_cut(self, position: str, cut: Cut, again: bool) -> None:
+        earlier = self._cut(position) if again else None
+        step = Step(earlier.id if earlier else 0, position, b"", "read", "", state="cut")
+        step.value = encode(cut)
+        self.save(step)
+
+    def forget_failures(self, positions: list[str], replayed: bool) -> bool:
+        """The failures that ended a run are tried again. Gives whether there were any.
+
+        A replay can be stopped just after a failure that an earlier run caught and acted on.
+        """
+        sql = "state in ('failed', 'cut') and position in (select j.value from json_each(?) j)"
+        forgotten = False
         while positions:
-            found = self._select(
-                f"state in ('failed', 'cut') and {listed}", encode(positions).decode()
-            )
-            positions = []
+            found, positions = self._select(sql, encode(positions).decode()), []
             for step in found:
-                forgotten |= step.state == "failed"
-                if step.state == "cut":
-                    positions += msgspec.json.decode(step.value or b"", type=Cut).origins
-                self.drop(step)
+                if not (replayed and self._led_to_write(step)):
+                    forgotten |= step.state == "failed"
+                    positions += _decode_cut(step).origins if step.state == "cut" else ()
+                    self.drop(step)
         return forgotten
+
+    def _led_to_write(self, step: Step) -> bool:
+        sql = f"select 1 from steps where {WITHIN} and rowid > ? and {_WRITTEN} limit 1"
+        inside = step.position + ".0.0" * (step.state == "cut")
+        return any(self._file.read(sql, *bounds, step.id) for bounds in not_concurrent(inside))
 
     def forget_last_reads(self) -> bool:
         """Those that no write has followed, and so none depends on."""
-        sql = f"select rowid from steps where access in ('write', 'idempotent') and {_EFFECTIVE}"
-        last = next(iter(self._file.read(sql + " order by 1 desc limit 1")), (0,))
+        sql = f"select rowid from steps where {_WRITTEN} order by 1 desc limit 1"
+        last = next(iter(self._file.read(sql)), (0,))
         self._file.write("delete from chunks where step > ?", last)
         return self._file.write("delete from steps where rowid > ?", last).rowcount > 0
+
+
+def _decode_cut(step: Step) -> Cut:
+    return msgspec.json.decode(step.value or b"", type=Cut)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from luma.core import types as t
+from luma.vm.plan.matching import text_matching
 
 UNKNOWN = "‹unknown›"
 _SCALARS = {"int": 1, "float": 1.0, "bool": False, "null": None}
@@ -20,7 +21,7 @@ _FORMATTED = {
 
 
 def stand_in(type_: t.Type, schemas: t.Schemas, within: frozenset[str] = frozenset()) -> Any:
-    """It keeps the type's bounds and formats, but no other rule. A recursive part is left empty."""
+    """It keeps bounds, formats and most patterns, no other rule. A recursive part is left empty."""
 
     def recurs(part: t.Type) -> bool:
         return any(isinstance(p, t.NamedType) and p.name in within for p in t.walk(part, {}))
@@ -62,4 +63,6 @@ def _kept(value: Any, kind: t.RuleKind, argument: Any) -> Any:
             return value[:argument]
         case "format":
             return _FORMATTED[argument]
+        case "pattern":
+            return text_matching(argument) or value
     return value
