@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.gateway import gateway  # noqa: F401
-from tests.support.project import Project
+from tests.support.project import Project, require_program
 
 settings.register_profile(
     "seeded",
@@ -30,6 +30,13 @@ def project(tmp_path):
     root = tmp_path / "project"
     root.mkdir()
     return Project(root)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = require_program("chromium")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.hookimpl(wrapper=True)

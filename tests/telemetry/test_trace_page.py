@@ -6,20 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.gateway import failure
-from tests.support.project import REPOSITORY, require_program
+from tests.support.project import REPOSITORY
 from tests.support.tracing import lines_of
 
-sync_api = pytest.importorskip("playwright.sync_api")
-expect = sync_api.expect
+expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)
 MARKUP = "</script><!--<script><img src=x onerror=alert(1)><b>bold</b>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = require_program("chromium")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @contextmanager
