@@ -66,6 +66,17 @@ def _text(n: int) -> int:
     return counts
 
 
+def _tally(n: int) -> int:
+    counts: dict[str, int] = {}
+    seen = []
+    for i in range(n):
+        key = f"k{i % 5000}"
+        counts[key] = counts.get(key, 0) + 1
+    for i in range(n):
+        seen.append(i * 2)
+    return len(counts) + len(seen)
+
+
 _CASES: dict[str, tuple[Callable[[int], Any], int, str]] = {
     "loops": (
         _loops,
@@ -102,6 +113,16 @@ _CASES: dict[str, tuple[Callable[[int], Any], int, str]] = {
           if {lines, total: i % 50 * 2 + 0.5} is Order { valid += 1 }
         }
         valid""",
+    ),
+    "building a map and an array": (
+        _tally,
+        200_000,
+        """counts: map<int> = {}
+        for i in range(n) {
+          key = "k{i % 5000}"
+          counts = collections.set(counts, key, (counts[key] ?? 0) + 1)
+        }
+        len(counts) + len(reduce(range(n), (seen, i) => [...seen, i * 2], []))""",
     ),
     "text": (
         _text,

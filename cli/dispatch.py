@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import NoReturn
 
+from luma.cli.streams import discard, prepare_streams
 from luma.core import VERSION
 from luma.core.codes import Code
 from luma.core.diagnostics import Diagnostic, closest, printable
-from luma.core.errors import LumaError
+from luma.core.errors import LumaError, from_python
 
 _MOST_SHOWN = 100
 _OTHER_WORDS = {"compile": "build", "format": "fmt", "new": "init", "lint": "check"}
@@ -63,19 +64,22 @@ def dispatch(program: str, purpose: str, commands: Mapping[str, str]) -> int:
     # Most objects live to the end, and Luma's values hold no cycles.
     gc.set_threshold(50_000, 20, 100)
     try:
+        prepare_streams()
         status = _run(program, purpose, commands, sys.argv[1:])
         sys.stdout.flush()
-    except LumaError as error:
-        show(error.diagnostics)
-        status = error.exit_status
     except KeyboardInterrupt:
         status = Code.INTERRUPTED.exit_status
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 1
-    except OSError as error:
-        show([Diagnostic(Code.IO_ERROR, f"{error.filename or 'the system'}: {error.strerror}")])
-        status = Code.IO_ERROR.exit_status
+    except Exception as error:
+        told = error if isinstance(error, LumaError) else from_python(error)
+        show(told.diagnostics)
+        status = told.exit_status
+    try:
+        sys.stdout.flush()
+    except OSError:
+        discard(1)
+    sys.stderr.flush()
     gc.freeze()
     _leave_threads_behind(status)
     return status

@@ -13,11 +13,12 @@ import msgspec
 from luma.cli.arguments import is_source
 from luma.cli.dispatch import show
 from luma.cli.progress import Display, counted, spending
+from luma.cli.streams import discard
 from luma.core.codes import Code
 from luma.core.diagnostics import Diagnostic, Label, Place, Source, Span, printable
 from luma.core.errors import LumaError
 from luma.core.spool import Spool
-from luma.core.values import encode, least_size
+from luma.core.values import encode
 from luma.vm.execution import Run
 from luma.vm.options import Options
 from luma.vm.preparation import needs_loop
@@ -39,7 +40,6 @@ def run_program(program: Program, options: Options) -> int:
             from luma.cli.plan_report import plan_report
 
             print(plan_report(value), file=sys.stderr)
-        run.limits.check_size(least_size(value), "the result")
         if not (options.plan and output.isatty()):
             _write(value, output)
 
@@ -131,7 +131,7 @@ def _write(value: Any, output: BinaryIO) -> None:
             output.write((msgspec.json.format(text) if output.isatty() else text) + b"\n")
         output.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        discard(output.fileno())
         raise LumaError(Code.IO_ERROR, f"cannot write the result: {error.strerror}") from None
 
 

@@ -1,5 +1,6 @@
 """The one error type."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ class LumaError(Exception):
     `notes` are whole lines shown under the source, such as a tool's traceback.
     `fatal` keeps `catch` from taking a code that it usually takes.
     """
+
+    discreet = ""
+    """If `message` quotes a value: what to say instead in a program with `@sensitive` fields."""
 
     def __init__(
         self,
@@ -63,3 +67,26 @@ class CompileError(LumaError):
     @property
     def diagnostics(self) -> Sequence[Diagnostic]:
         return self._found
+
+
+def from_python(error: Exception) -> LumaError:
+    """What to tell of an exception that nothing expected."""
+    if isinstance(error, MemoryError):
+        return LumaError(Code.LIMIT_EXCEEDED, "the process is out of memory", fatal=True)
+    if isinstance(error, OSError) and error.strerror:
+        message = f"{error.filename or 'the system'}: {error.strerror}"
+        return LumaError(Code.IO_ERROR, message, fatal=True)
+    notes = []
+    if os.environ.get("LUMA_DEBUG"):
+        import traceback
+
+        notes = "".join(traceback.format_exception(error)).splitlines()
+    unexpected = LumaError(
+        Code.RUNTIME_ERROR,
+        f"unexpected {type(error).__name__}: {error}",
+        help="unless a hook raised it, this is a fault in Luma; LUMA_DEBUG=1 shows where",
+        notes=notes,
+        fatal=True,
+    )
+    unexpected.discreet = f"unexpected {type(error).__name__}"
+    return unexpected

@@ -61,7 +61,7 @@ def parse_quantity(name: str, given: float | str) -> float:
             number = float(digits) * scale
         if 0 < float(number) < float("inf"):
             return float(number)
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         pass
     help = f"it may end in a unit: {', '.join(units)}" if units else ""
     raise LumaError(Code.USAGE, f"`{name}` must be a positive number, not `{given}`", help=help)

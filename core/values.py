@@ -92,7 +92,19 @@ _KINDS: dict[type, str] = {
 
 def equal(left: Any, right: Any) -> bool:
     """Equality by content: 1 equals 1.0, and `true` equals neither."""
-    return bool(left == right) and (type(left) is str or identity(left) == identity(right))
+    return bool(left == right) and _bools_agree(left, right)
+
+
+def _bools_agree(left: Any, right: Any) -> bool:
+    """Given two values that Python finds equal, whether it took no bool for a number."""
+    if (kind := type(left)) is dict:
+        left, right = left.values(), map(right.__getitem__, left)
+    elif kind is not list:
+        return (kind is bool) == (type(right) is bool)
+    for one, other in zip(left, right):  # noqa: B905 (they are equal, and `strict` is slow)
+        if one is not other and not _bools_agree(one, other):
+            return False
+    return True
 
 
 def identity(value: Any) -> Hashable:

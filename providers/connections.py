@@ -11,6 +11,7 @@ import socket
 import ssl
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
+from time import monotonic
 from typing import Any
 
 import aiohttp
@@ -38,6 +39,7 @@ class Connections:
         self._single_use = aiohttp.TCPConnector(limit=limit, force_close=True)
         self._reading: dict[ResponseHandler, Any] = {}
         """For each open connection that has been used: the body or the head that it waits for."""
+        self._lingering: set[Connection] = set()
 
     async def send(
         self,
@@ -49,6 +51,7 @@ class Connections:
         once: bool,
     ) -> Response:
         connector = self._single_use if once or route.method == "HEAD" else self._kept
+        deadline = monotonic() + seconds
         while True:
             try:
                 target = route.target or self._target(route)
@@ -68,7 +71,7 @@ class Connections:
         if not reused:
             self._set_up(protocol, route)
         self._reading[protocol], payload = protocol, None
-        timer = self._loop.call_later(seconds, self._expire, route, protocol)
+        timer = self._loop.call_later(deadline - monotonic(), self._expire, route, protocol)
         try:
             transport.write(route.request(body))
             head, payload = await protocol.read()
@@ -118,7 +121,9 @@ class Connections:
         while (piece := await payload.readany()) and not sink(piece):
             pass
         if not payload.is_eof():
-            payload.on_eof(self._loop.call_later(_LINGER_SECONDS, connection.close).cancel)
+            self._lingering.add(connection)
+            connection.add_callback(partial(self._lingering.discard, connection))
+            connection.add_callback(self._loop.call_later(_LINGER_SECONDS, connection.close).cancel)
         payload.on_eof(connection.release)
 
     def _expire(self, route: Route, protocol: ResponseHandler) -> None:
@@ -165,6 +170,8 @@ class Connections:
         return context
 
     async def close(self) -> None:
+        for connection in list(self._lingering):
+            connection.close()
         await self._kept.close()
         await self._single_use.close()
 

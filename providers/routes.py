@@ -107,9 +107,11 @@ class Route:
 
 
 def _login(header: str, url: URL) -> dict[str, str]:
-    if url.user is None:
+    if not (url.user or url.password):
         return {}
-    return {header: "Basic " + b64encode(f"{url.user}:{url.password or ''}".encode()).decode()}
+    return {
+        header: "Basic " + b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    }
 
 
 def _head(method: str, target: str, headers: Mapping[str, str]) -> bytes:

@@ -5,12 +5,7 @@ from luma.core.errors import LumaError
 from luma.core.values import MAX_INT, MIN_INT, preview
 
 
-class Refusal(LumaError):
-    discreet: str
-    """The message for a program with `@sensitive` fields, which any argument may have come from."""
-
-
-def refuse(name: str, cause: str, *data: object, help: str = "") -> Refusal:
+def refuse(name: str, cause: str, *data: object, help: str = "") -> LumaError:
     """The error for a bad argument. Each of `data` is quoted in the place of a `{}` in `cause`."""
     message = discreet = f"{name}: {cause}"
     if data:
@@ -18,14 +13,14 @@ def refuse(name: str, cause: str, *data: object, help: str = "") -> Refusal:
 
         message = message.format(*map(preview, data))
         discreet = discreet.format(*[HIDDEN] * len(data))
-    refusal = Refusal(Code.RUNTIME_ERROR, message, help=help)
+    refusal = LumaError(Code.RUNTIME_ERROR, message, help=help)
     refusal.discreet = discreet
     return refusal
 
 
 def at_least(name: str, parameter: str, value: float, least: int) -> None:
     if value < least:
-        raise refuse(name, f"`{parameter}` must be at least {least}, not {value}")
+        raise refuse(name, f"`{parameter}` must be at least {least}, not {{}}", value)
 
 
 def fitting(name: str, number: int) -> int:

@@ -78,7 +78,7 @@ def floor(x: float) -> int:
 
     math.floor(-2.5)  // expect: -3
     """
-    return fitting("math.floor", math.floor(x))
+    return math.floor(x) if -9e18 < x < 9e18 else fitting("math.floor", math.floor(x))
 
 
 @function("math.ceil", "(x: float) -> int")
@@ -87,7 +87,7 @@ def ceil(x: float) -> int:
 
     math.ceil(2.1)  // expect: 3
     """
-    return fitting("math.ceil", math.ceil(x))
+    return math.ceil(x) if -9e18 < x < 9e18 else fitting("math.ceil", math.ceil(x))
 
 
 @function("math.div", "(a: int, b: int) -> int")
@@ -98,7 +98,7 @@ def div(a: int, b: int) -> int:
     """
     if b == 0:
         raise refuse("math.div", "division by zero")
-    return fitting("math.div", a // b)
+    return a // b if b != -1 else fitting("math.div", -a)
 
 
 @function("math.sqrt", "(x: float) -> float")
@@ -149,7 +149,7 @@ def log(x: float, base: float | None = None) -> float:
     if base is None:
         return math.log(x)
     if base <= 0 or base == 1:
-        raise refuse("math.log", f"{base} cannot be a base")
+        raise refuse("math.log", "{} cannot be a base", base)
     return math.log10(x) if base == 10 else math.log2(x) / math.log2(base)
 
 
@@ -238,7 +238,7 @@ def percentile(values: list[float], percent: float) -> float:
     math.percentile([10, 20, 30], 75)  // expect: 25
     """
     if not 0 <= percent <= 100:
-        raise refuse("math.percentile", f"`percent` must be from 0 to 100, not {percent}")
+        raise refuse("math.percentile", "`percent` must be from 0 to 100, not {}", percent)
     return _quantile("math.percentile", values, percent / 100)
 
 

@@ -134,7 +134,9 @@ def format_(x: float, digits: int | None = None, options: dict[str, Any] | None 
     // expect: ["2.50", "1.234,50"]
     """
     if digits is not None and not 0 <= digits <= _MOST_DIGITS:
-        raise refuse("numeric.format", f"`digits` must be from 0 to {_MOST_DIGITS}, not {digits}")
+        raise refuse(
+            "numeric.format", f"`digits` must be from 0 to {_MOST_DIGITS}, not {{}}", digits
+        )
     number = _EXACT.normalize(Decimal(repr(x + 0))) if digits is None else _rounded(x, digits)
     if not options:
         return f"{number:f}"

@@ -49,9 +49,10 @@ def reduce(items: list[Any], combine: Callable[[Any, Any], Any], initial: Any) -
 
     reduce([1, 2, 3], (total, x) => total + x, 10)  // expect: 16
     """
+    held = [initial]  # `combine` gets the only reference, so it can grow the value in place.
     for item in items:
-        initial = combine(initial, item)
-    return initial
+        held.append(combine(held.pop(), item))
+    return held[0]
 
 
 @function("range", *_RANGE, host=True, lazy="lazyRange")

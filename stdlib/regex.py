@@ -10,7 +10,6 @@ from itertools import islice
 from luma.core.host import Host
 from luma.core.limits import SLOT_BYTES
 from luma.core.patterns import InvalidPattern, compile_pattern
-from luma.core.values import preview
 from luma.stdlib.arguments import refuse
 from luma.stdlib.registry import function
 
@@ -78,7 +77,8 @@ def _compiled(name: str, pattern: str) -> _Pattern:
     except InvalidPattern as error:
         raise refuse(
             name,
-            f"{preview(pattern)} is not a valid pattern: {error}",
+            "{} is not a valid pattern: " + str(error).partition(":")[0],
+            pattern,
             help="patterns are RE2's, which has no look-around and no back-references",
         ) from None
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from luma.core.host import Host
 from luma.core.limits import SLOT_BYTES
-from luma.core.values import preview, to_text
+from luma.core.values import to_text
 from luma.stdlib.arguments import at_least, refuse
 from luma.stdlib.registry import builtin, function
 
@@ -234,7 +234,7 @@ def chunk(host: Host, text: str, size: int, overlap: int = 0) -> list[str]:
     """
     at_least("string.chunk", "size", size, 1)
     if not 0 <= overlap < size:
-        raise refuse("string.chunk", f"`overlap` must be from 0 to {size - 1}, not {overlap}")
+        raise refuse("string.chunk", f"`overlap` must be from 0 to {size - 1}, not {{}}", overlap)
     starts = range(0, max(len(text) - overlap, 1) if text else 0, size - overlap)
     made = len(starts) * (min(size, len(text)) + SLOT_BYTES)
     host.limits.check_size(made, "the result of string.chunk")
@@ -268,7 +268,7 @@ def replace(host: Host, text: str, old: str, new: str) -> str:
 
     string.replace("a-b-c", "-", " ")  // expect: "a b c"
     """
-    if len(new) > len(old):
+    if (len(text) + 1) * (len(new) + 1) > host.limits.value_bytes and len(new) > len(old):
         size = len(text) + text.count(old) * (len(new) - len(old))
         host.limits.check_size(size, "the result of string.replace")
     return text.replace(old, new)
@@ -287,9 +287,10 @@ def repeat(host: Host, text: str, times: int) -> str:
 
 def _padding(host: Host, name: str, text: str, length: int, fill: str) -> str:
     if len(fill) != 1:
-        raise refuse(name, f"`fill` must be one character, not {preview(fill)}")
-    host.limits.check_size(length, f"the result of {name}")
-    return fill * max(length - len(text), 0)
+        raise refuse(name, "`fill` must be one character, not {}", fill)
+    if length > host.limits.value_bytes:
+        raise host.limits.exceeded("value_bytes", f"the result of {name}")
+    return fill * (length - len(text)) if length > 0 else ""
 
 
 @function("string.padStart", _PAD, host=True)

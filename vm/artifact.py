@@ -29,7 +29,9 @@ def seal(body: bytes) -> bytes:
 def load(path: str | PathLike[str]) -> Program:
     """Read and verify a `.lumac` file."""
     try:
-        data = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            data = file.read(len(MAGIC))
+            data += file.read() if data == MAGIC else b""
     except OSError as error:
         raise LumaError(
             Code.USAGE,
@@ -53,6 +55,6 @@ def unpack(data: bytes, name: str) -> Bytecode:
     try:
         bytecode = msgspec.json.decode(body, type=Bytecode)
         verify(bytecode)
-    except (ValueError, RecursionError) as fault:
+    except (ValueError, OverflowError, RecursionError) as fault:
         raise refusal(f"is not valid: {fault}") from None
     return bytecode

@@ -1,12 +1,13 @@
 """Environment variables, and the removal of those that are secret from whatever is shown."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from luma.core.codes import Code
+from luma.core.diagnostics import Place
 from luma.core.errors import LumaError
 from luma.core.values import encode
 
@@ -54,11 +55,20 @@ class Environment:
         if self._offline:
             self.conceal(stand_in := f"unset-{name}")
             return stand_in
-        raise LumaError(
-            Code.ENV_MISSING,
-            f"the environment variable `{name}` is not set",
-            help=f"export it, or add the line {name}=… to {self._root / '.env'}",
-        )
+        raise self.missing([name])
+
+    def unset(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that `require` would refuse. The others are concealed from now on."""
+        return [name for name in names if not (self.secret(name) or self._offline)]
+
+    def missing(self, names: list[str], place: Place | None = None) -> LumaError:
+        listed, file = ", ".join(f"`{name}`" for name in names), self._root / ".env"
+        message = f"the environment variable {listed} is not set"
+        help = f"export it, or add the line {names[0]}=… to {file}"
+        if len(names) > 1:
+            message = f"the environment variables {listed} are not set"
+            help = f"export them, or add a line such as {names[0]}=… for each to {file}"
+        return LumaError(Code.ENV_MISSING, message, help=help, place=place)
 
     def conceal(self, secret: str) -> None:
         """From now on redact `secret`, also as JSON and URLs spell it."""

@@ -19,6 +19,7 @@ from luma.core.host import Problem, Validator
 from luma.core.limits import parse_limits, parse_quantity
 from luma.core.spool import Spool
 from luma.core.types import Type
+from luma.core.values import least_size
 from luma.vm import lazy_asyncio as asyncio
 from luma.vm.bytecode import Declaration
 from luma.vm.environment import Environment
@@ -247,13 +248,17 @@ class Run:
         try:
             async with self.cleanup:
                 value = await (self._supervise() if needs_loop(self) else self._main())
+                self.limits.check_size(least_size(value), "the result")
                 if deliver:
                     deliver(value)
                 elif isinstance(value, Spool):
                     value = list(value)
+                elif not self.planner and self.options.test is None:
+                    value = msgspec.to_builtins(value)  # A copy, in which no two parts are one.
                 if self.journal:
                     self.journal.succeeded = True
-        except LumaError as error:
+        except Exception as raised:
+            error = self.machine.locate(raised)
             error.message, error.help = self.redact(error.message), self.redact(error.help)
             error.notes, error.args = self.redact(error.notes), (error.code, error.message)
             raise error.with_traceback(None) from None

@@ -25,9 +25,13 @@ class Typed(Struct, frozen=True):
 
 def read_text(path: Path, limits: Limits) -> str:
     try:
-        if path.stat().st_size > limits.file_bytes:
-            raise limits.exceeded("file_bytes", str(path))
-        return path.read_text("utf-8-sig")
+        data = bytearray()
+        with path.open("rb") as file:  # It may be a pipe, whose size only reading tells.
+            while piece := file.read(1 << 20):
+                data += piece
+                if len(data) > limits.file_bytes:
+                    raise limits.exceeded("file_bytes", str(path))
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise LumaError(Code.INPUT_INVALID, f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -72,6 +76,29 @@ def _unknown(run: "Run", word: str, name: str, fields: tuple[t.Field, ...]) -> L
     return LumaError(Code.INPUT_INVALID, f"the program has no {word} `{name}`", help=help)
 
 
+def _missing(run: "Run", word: str, fields: list[t.Field]) -> LumaError:
+    return LumaError(
+        Code.INPUT_INVALID,
+        f"missing {word} " + ", ".join(f"`{f.name}: {t.spell(f.type)}`" for f in fields),
+        help=_passing(run, word, [field.name for field in fields]),
+        place=run.program.bytecode.places.get(f"{word} {fields[0].name}"),
+        fatal=True,
+    )
+
+
+class ContextOfTest(dict[str, Any]):
+    """A test's context, as its code reads it: only a value that it does read must be given."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+
+    def __missing__(self, name: str) -> Any:
+        run = self._run
+        if name in run.context:
+            return run.context[name]
+        raise _missing(run, "context", [f for f in run.program.bytecode.contexts if f.name == name])
+
+
 def untyped(run: "Run", given: Mapping[str, Any]) -> dict[str, Any]:
     """The inputs of an lma script, which declares none."""
     return {name: _value(run, "input", name, t.STRING, value) for name, value in given.items()}
@@ -95,12 +122,9 @@ def settle(
         and given.keys().isdisjoint((field.name, *field.aliases))
     ]
     if missing:
-        raise LumaError(
-            Code.INPUT_INVALID,
-            f"missing {word} " + ", ".join(f"`{f.name}: {t.spell(f.type)}`" for f in missing),
-            help=_passing(run, word, [field.name for field in missing]),
-            place=run.program.bytecode.places.get(f"{word} {missing[0].name}"),
-        )
+        if run.options.test is None:
+            raise _missing(run, word, missing)
+        fields = tuple(field for field in fields if field not in missing)
     values = {name: _value(run, word, name, known[name].type, v) for name, v in given.items()}
     verdict = run.validator(t.ObjectType(fields), closed=True).examine(values)
     if verdict.errors:
@@ -122,7 +146,8 @@ def _value(run: "Run", word: str, name: str, type_: t.Type, given: Any) -> Any:
     try:
         if not isinstance(given, Typed):
             return _from_python(given, run.limits)
-        given.text.encode()
+        # Where the locale is ASCII, Python has escaped an argument's other bytes.
+        given = Typed(given.text.encode(errors="surrogateescape").decode())
         members = _members(type_, run.schemas) - {t.NULL}
         textual = {m for m in members if m == t.STRING or isinstance(m, t.EnumType)}
         try:

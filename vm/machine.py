@@ -4,7 +4,6 @@ Every function entry and loop compares with one global, GATE. That is usually th
 depth; the heartbeat sets it to -1, which sends the next check to `attend` or `pause`.
 """
 
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -16,13 +15,14 @@ import msgspec
 
 from luma.core.codes import Code
 from luma.core.diagnostics import Place
-from luma.core.errors import LumaError
+from luma.core.errors import LumaError, from_python
 from luma.core.limits import SLOT_BYTES
 from luma.core.values import encode
 from luma.vm import heartbeat
 from luma.vm import lazy_asyncio as asyncio
 from luma.vm.fanout import Body, parallel, parallel_over
 from luma.vm.fiber import Fiber
+from luma.vm.inputs import ContextOfTest
 from luma.vm.interpreter import Interpreted
 from luma.vm.linkage import Linkage
 from luma.vm.opcodes import Op
@@ -66,7 +66,7 @@ class Machine:
             "caught": self.caught,
             "conforms": self.types.conforms,
             "consts": _Consts(self),
-            "context": run.context,
+            "context": run.context if run.options.test is None else ContextOfTest(run),
             "environment": self.environment,
             "invoke": self.invoke,
             "limits": limits,
@@ -159,6 +159,8 @@ class Machine:
                 return self.function(code)(1, *arguments)
             return code(*arguments)
         except Preempted:
+            if threading.get_ident() != self._home:
+                raise  # Its thread was abandoned.
             # The runtime's own frames cannot be started again, so this call stays on the loop.
             self._pinned = True
             try:
@@ -190,13 +192,15 @@ class Machine:
 
     # Errors.
 
+    def _told(self, error: Exception) -> LumaError:
+        told = error if isinstance(error, LumaError) else _from_python(error, self.run)
+        if told.discreet and self.run.program.has_sensitive_fields:
+            told.message, told.discreet = told.discreet, ""
+        return told
+
     def locate(self, error: Exception, otherwise: Place | None = None) -> LumaError:
         """`error` as a LumaError, at the innermost instruction that it passed through."""
-        located = error if isinstance(error, LumaError) else _from_python(error, self.run)
-        if (
-            discreet := getattr(located, "discreet", None)
-        ) and self.run.program.has_sensitive_fields:
-            located.message = discreet
+        located = self._told(error)
         if located.place is not None:
             return located
         entries, entry = [], error.__traceback__
@@ -229,10 +233,9 @@ class Machine:
 
     def caught(self, error: Exception) -> dict[str, Any]:
         """What `catch` binds; or raise what it must not take."""
-        located = self.locate(error)
-        if not located.catchable:
-            raise located from None
-        value: dict[str, Any] = self.run.redact(located.as_value())
+        if not (told := self._told(error)).catchable:
+            raise self.locate(error) from None
+        value: dict[str, Any] = self.run.environment.redact(told.as_value())
         return value
 
     # Staying stoppable.
@@ -322,17 +325,4 @@ def _from_python(error: Exception, run: "Run") -> LumaError:
             return LumaError(Code.RUNTIME_ERROR, "the number is too large")
         case RecursionError():
             return run.limits.exceeded("nesting", "a value's nesting")
-        case MemoryError():
-            return LumaError(Code.LIMIT_EXCEEDED, "the run is out of memory", fatal=True)
-    notes = []
-    if os.environ.get("LUMA_DEBUG"):
-        import traceback
-
-        notes = "".join(traceback.format_exception(error)).splitlines()
-    return LumaError(
-        Code.RUNTIME_ERROR,
-        f"unexpected {type(error).__name__}: {error}",
-        help="unless a hook raised it, this is a fault in Luma; LUMA_DEBUG=1 shows where",
-        notes=notes,
-        fatal=True,
-    )
+    return from_python(error)

@@ -78,13 +78,17 @@ def concat(left: Any, right: Any, limits: Limits) -> Any:
 
 
 def out_of_range(sequence: Any, index: int) -> NoReturn:
-    message = f"index {index} is out of range for {kind_of(sequence)} of length {len(sequence)}"
-    raise LumaError(Code.RUNTIME_ERROR, message) from None
+    where = f"out of range for {kind_of(sequence)} of length {len(sequence)}"
+    error = LumaError(Code.RUNTIME_ERROR, f"index {index} is {where}")
+    error.discreet = f"the index is {where}"
+    raise error from None
 
 
 def index_any(container: Any, key: Any) -> Any:
     if type(container) is dict and type(key) is str:
         return container.get(key)
+    if type(container) is list and type(key) is int and 0 <= key < len(container):
+        return container[key]
     if type(container) in (list, str) and type(key) in _NUMBERS and key == int(key):
         if not -len(container) <= key < len(container):
             out_of_range(container, key)
@@ -143,7 +147,11 @@ def pairs(items: list[Any]) -> dict[Any, Any]:
 NAMES: dict[str, Any] = {
     "SKIPPED": SKIPPED,
     "SOLE": _references_to_a_local(),
-    "__builtins__": {kind.__name__: kind for kind in (len, enumerate, IndexError, Exception)},
+    "NUMBERS": _NUMBERS,
+    "__builtins__": {
+        kind.__name__: kind
+        for kind in (len, enumerate, type, int, str, list, dict, IndexError, Exception)
+    },
 } | {
     item.__name__: item
     for item in (

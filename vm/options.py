@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from luma.core.diagnostics import Place
+from luma.core.codes import Code
+from luma.core.diagnostics import Place, closest
+from luma.core.errors import LumaError
 from luma.core.limits import Limits
 
 if TYPE_CHECKING:
@@ -80,3 +82,64 @@ class Options(Struct, frozen=True, kw_only=True):
     """For lma scripts: what the install offers, and to whom."""
     test: int | None = None
     """Runs this one of the program's tests in place of its top-level code."""
+
+
+def _is(*kinds: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kinds) and (type(value) is not bool or bool in kinds)
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | PathLike) and "\0" not in str(value)
+
+
+def _all(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list | tuple | set | frozenset) and all(map(test, value))
+
+
+def _by_name(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: (
+        isinstance(value, Mapping)
+        and all(isinstance(name, str) and test(item) for name, item in value.items())
+    )
+
+
+def _one_of(*words: str) -> tuple[str, Callable[[Any], bool]]:
+    return " or ".join(f'"{word}"' for word in words), words.__contains__
+
+
+_NAMES, _QUANTITY = _all(_is(str)), _is(int, float, str)
+_TAKES: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("root", "state_dir", "trace_file", "record", "replay"), ("a path", _is_path)),
+    **dict.fromkeys(("redo", "skip"), ("a list of ids", _NAMES)),
+    **{n: ("True or False", _is(bool)) for n, t in Options.__annotations__.items() if t is bool},
+    "input_file": ("a mapping from names to paths", _by_name(_is_path)),
+    "tools": (
+        "a module's path, or a list or mapping of functions",
+        *(_is_path, _all(callable), _by_name(callable)),
+    ),
+    "approve": ("a function or a list of tools' names", callable, _NAMES),
+    "hooks": ("a Hooks or a function", _is(Hooks), callable),
+    "trace_format": _one_of("json", "jsonl", "otel"),
+    "max_cost": ("a number", _is(int, float)),
+    "timeout": ('seconds, or text such as "2h"', _QUANTITY),
+    "limit": ("a mapping from limits' names to values", _is(Limits), _by_name(_QUANTITY)),
+    "executor": _one_of("local", "ray"),
+    "run_key": ("a string", _is(str)),
+    "environment": ("a mapping from names to strings", _by_name(_is(str, type(None)))),
+    "on_print": ("a function", callable),
+}
+"""What each option takes, in words, and tests of which one must pass. Inputs are checked later."""
+
+
+def checked_options(given: Mapping[str, Any]) -> Options:
+    """The options that a Python caller gave as keywords. None stands for the default."""
+    given = {name: value for name, value in given.items() if value is not None}
+    for name, value in given.items():
+        if name not in Options.__struct_fields__:
+            guess = closest(name, Options.__struct_fields__)
+            help = f"did you mean `{guess}`?" if guess else ""
+            raise LumaError(Code.USAGE, f"a run has no option `{name}`", help=help)
+        if name in _TAKES and not any(test(value) for test in _TAKES[name][1:]):
+            found = repr(value) if isinstance(value, str) else f"this {type(value).__name__}"
+            raise LumaError(Code.USAGE, f"`{name}` takes {_TAKES[name][0]}, not {found}")
+    return Options(**given)

@@ -58,7 +58,8 @@ async def prepare(run: "Run") -> list[Any]:
         await run.databases.prepare()
     if any(function.name.startswith("state.") for function in run.program.library):
         await run.state.prepare()
-    if Op.ASK in ops or Op.AGENT in ops:
+    # A test may leave out context that only another test's agent reads.
+    if (Op.ASK in ops or Op.AGENT in ops) and len(run.context) == len(bytecode.contexts):
         await run.asker.prepare()
     return arguments
 

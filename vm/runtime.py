@@ -6,11 +6,10 @@ from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
 from luma.core.codes import Code
-from luma.core.diagnostics import closest
 from luma.core.errors import LumaError
 from luma.vm import lazy_asyncio as asyncio
 from luma.vm.execution import Result, Run
-from luma.vm.options import Options
+from luma.vm.options import checked_options
 from luma.vm.program import Program
 
 T = TypeVar("T")
@@ -52,7 +51,7 @@ class Runtime:
                 f"a Program is needed, not {type(program).__name__}",
                 help="make one with luma.compiler.build(path) or luma.vm.load(path)",
             )
-        return await Run(self, program, _options(self._defaults | options)).execute()
+        return await Run(self, program, checked_options(self._defaults | options)).execute()
 
     def run(self, program: Program, **options: Any) -> Result:
         return self._wait(self.run_async(program, **options))
@@ -114,13 +113,3 @@ def run(program: Program, **options: Any) -> Result:
 async def run_async(program: Program, **options: Any) -> Result:
     async with Runtime() as runtime:
         return await runtime.run_async(program, **options)
-
-
-def _options(given: dict[str, Any]) -> Options:
-    try:
-        return Options(**{name: value for name, value in given.items() if value is not None})
-    except TypeError:
-        name = min(given.keys() - Options.__struct_fields__)
-        guess = closest(name, Options.__struct_fields__)
-        help = f"did you mean `{guess}`?" if guess else ""
-        raise LumaError(Code.USAGE, f"a run has no option `{name}`", help=help) from None

@@ -16,6 +16,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from luma.vm import shortcuts
 from luma.vm.bytecode import Form
 from luma.vm.layout import pops
 from luma.vm.linkage import Linkage
@@ -66,6 +67,8 @@ class _Entry(Struct):
 @cache
 def _is_linear(op: Op, meaning: str) -> bool:
     """Whether the meaning evaluates each input once, in order, so that expressions can stand in."""
+    if "fiber.at(" in meaning or meaning.startswith("if "):
+        return False  # An effect among the inputs would move the fiber, or might not be run.
     holes = [hole for hole in re.findall(r"\{(\w+)\}", meaning) if hole not in ("operand", "place")]
     return [hole if hole not in ("items", "pairs") else "..." for hole in holes] == op.inputs
 
@@ -77,6 +80,7 @@ class _Writer:
         self.suspends = index in linkage.suspending
         self.bindings: dict[str, Any] = {}
         self.callees: set[int] = set()
+        self.grown: set[str] = set()
         self.lines: list[str] = []
         self.stack: list[_Entry] = []
         self.indent = 0
@@ -94,15 +98,16 @@ class _Writer:
         else:
             self.open(f"def f{self.index}(depth, {', '.join(names)}):")
         self.gate("depth > GATE", "depth")
-        # CPython 3.14 may lend an argument without counting it, which would fool EXTEND.
-        for local in sorted({i[1] for i in function.code if i[0] == Op.EXTEND.code}):
-            if local < len(names):
-                self.line(f"l{local} = [l{local}][0]")
+        start = len(self.lines), self.indent
         for pc, op in enumerate(self.layout.ops):
             if op in (Op.ELSE, Op.CATCH, Op.END):
                 self.end_arm(op, pc)
             elif self.layout.heights[pc] is not None:
                 (self.operate if op.meaning else self.control)(op, pc)
+        # CPython 3.14 may lend an argument without counting it, which would fool `getrefcount`.
+        grown = self.grown | {f"l{i[1]}" for i in function.code if i[0] == Op.EXTEND.code}
+        for name in sorted(grown.intersection(names)):
+            self.lines.insert(start[0], f"{' ' * start[1]}{name} = [{name}][0]")
         if function.form is Form.LAMBDA:
             self.lines.append(" return closure")
         return "\n".join(self.lines)
@@ -164,18 +169,44 @@ class _Writer:
             meaning = meaning.replace(NOT_BELOW if rises else NOT_ABOVE, "")
         is_expression = bool(op.outputs) and "{result}" not in meaning
         depth = 1 + max((entry.depth for entry in self.stack[base:]), default=0)
-        if depth > _DEEPEST_EXPRESSION or (depth > 1 and not _is_linear(op, meaning)):
+        update = self.update(op, pc, base)
+        linear = _is_linear(op, meaning) and not shortcuts.may_be_guarded(op)
+        if update or depth > _DEEPEST_EXPRESSION or (depth > 1 and not linear):
             self.flush(len(self.stack), pc, pc)
             depth = 1
         if not is_expression:
             self.flush(base, pc, pc)
+        names = [entry.text for entry in self.stack[base:]]
         text = meaning.format_map(holes | self.inputs(op, base) | {"result": f"s{base}"})
-        if is_expression:
+        if shortcuts.may_be_guarded(op):
+            texts = {name for name in names if type(self.bindings.get(name)) is str}
+            operand = self.linkage.operand(op, instruction[1])
+            if quick := shortcuts.guarded(op, operand, names, texts):
+                text = f"{quick[1]} if {quick[0]} else {text}"
+        if update:
+            test, change = (part.format(*names) for part in update)
+            sole = f"if getrefcount({names[0]}) == SOLE and {test}: {change}"
+            self.statements(pc, [sole, f"else: {names[0]} = {text}"])
+            self.grown.add(names[0])
+            self.stack.append(_Entry(names[0]))
+        elif is_expression:
             self.stack.append(_Entry(f"(#{pc}\n{text}#\n)", depth))
-            return
-        for statement in (f"#{pc}", *(text.split("\n") if "\n" in meaning else [text]), "#"):
-            self.line(statement)
-        self.stack += [_Entry(f"s{base}")] * len(op.outputs)
+        else:
+            self.statements(pc, text.split("\n") if "\n" in meaning else [text])
+            self.stack += [_Entry(f"s{base}")] * len(op.outputs)
+
+    def statements(self, pc: int, lines: list[str]) -> None:
+        for line in (f"#{pc}", *lines, "#"):
+            self.line(line)
+
+    def update(self, op: Op, pc: int, base: int) -> tuple[str, str] | None:
+        """How the instruction can reuse its first input, if that is a local's last use."""
+        update = shortcuts.in_place(self.linkage.bytecode, op, self.function.code[pc][1])
+        if not update or (name := self.stack[base].text)[0] != "l":
+            return None
+        alone = sum(entry.text == name for entry in self.stack) == 1
+        spent = alone and shortcuts.is_spent(self.function, self.layout, int(name[1:]), pc)
+        return update if spent else None
 
     def inputs(self, op: Op, base: int) -> dict[str, str]:
         """Pop the instruction's inputs, as the text for each hole."""
@@ -203,6 +234,7 @@ class _Writer:
             op is Op.IF
             and self.lines[-1].lstrip() == "else:"
             and self.layout.ops[end + 1] is Op.END
+            and len(self.stack) == self.layout.floor(self.blocks[-2][0])
         ):
             self.lines.pop()
             self.indent -= 1

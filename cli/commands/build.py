@@ -23,6 +23,8 @@ def main(args: Namespace) -> int:
     if args.file.is_dir():
         args.parser.error(f"{args.file} is a folder; name the program's main file")
     output = args.output or args.file.with_suffix(".lumac")
+    if output.is_dir():
+        args.parser.error(f"-o: {output} is a folder; name a file, such as {output / 'main.lumac'}")
     limits = parse_limits(dict(args.limit))
     program, written = build_file(args.file, output, args.force, limits)
     if program.bytecode.has_warnings and not written:

@@ -144,7 +144,7 @@ def _through_cache(args: Namespace, limits: Limits) -> Program:
     from luma.vm.folder import private_folder
 
     folder = Path(args.state_dir or Path(args.root or args.file.parent) / ".luma")
-    name = sha256(bytes(args.file.resolve())).hexdigest()[:16]
+    name = sha256(os.fsencode(os.path.realpath(args.file))).hexdigest()[:16]
     try:
         if not args.file.is_file():
             return open_program(args.file, limits)

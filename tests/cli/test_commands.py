@@ -161,3 +161,16 @@ def test_an_extra_is_installed_as_luma_was(project, monkeypatch, installer, orig
 def test_marks_stand_under_wide_and_combining_characters(project):
     project.write("main.luma", '"日本e\u0301" + nope')
     assert f"\n  | {' ' * 10}^^^^" in project.cli("lumac", "check").err
+
+
+def test_a_test_needs_only_the_context_that_it_reads(project):
+    source = """
+        context tenant: string
+        agent Desk { role: "Serve {tenant}."; fn hi() -> string { ask "hi" -> string } }
+        test "reads none" { assert 1 + 1 == 2 }
+        test "reads it" { mock ask "x"; assert Desk().hi() == "x" && tenant == "acme" }
+    """
+    project.write("a.luma", source)
+    out = project.cli("lumac", "test").out
+    assert "1 passed, 1 failed" in out and "--context tenant=VALUE" in out, out
+    assert project.cli("lumac", "test", "--context", "tenant=acme").status == 0

@@ -152,3 +152,56 @@ def test_an_opcode_hook_sees_each_instruction_with_its_place():
 def test_a_profile_comes_with_the_result():
     result = run(compile_text("n = 0\nfor i in range(50) {\n  n += i\n}\nn"), profile=True)
     assert result.profile.lines["main.luma", 3].instructions == 50 * 4
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"max_cost": "5"},
+        {"executor": "dask"},
+        {"trace_format": "xml"},
+        {"approve": "save"},
+        {"skip": "1.2"},
+        {"plan": "false"},
+        {"limit": ["nesting=5"]},
+        {"replay": 5},
+        {"hooks": [print]},
+        {"tools": ["save"]},
+        {"environment": {"KEY": 5}},
+        {"input_file": "a.txt"},
+        {"timeout": True},
+    ],
+    ids=lambda option: next(iter(option)),
+)
+def test_an_option_of_the_wrong_kind_is_refused(option):
+    with pytest.raises(LumaError, match=rf"USAGE.*`{next(iter(option))}` takes"):
+        run(compile_text("1"), **option)
+
+
+def test_no_two_parts_of_a_result_are_one_object():
+    rows = run(compile_text("map(range(2), id => {id, tags: [0]})")).value
+    rows[0]["tags"].append(1)
+    assert rows[1] == {"id": 1, "tags": [0]}
+
+
+def test_missing_variables_are_named_together():
+    source = 'http.get(getEnv("A_URL"), {headers: {a: getEnv("B_KEY"), b: getEnv("C_KEY")}}).status'
+    with pytest.raises(LumaError, match=r"ENV_MISSING.*`A_URL`, `C_KEY` are not set"):
+        run(compile_text(source), environment={"B_KEY": "set"})
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "[1][p.pin]",
+        'string.repeat("a", -p.pin)',
+        "math.percentile([1], p.pin)",
+        'string.padEnd("a", 3, "{p.pin}")',
+        'regex.test("a", "({p.pin}")',
+    ],
+)
+def test_an_error_does_not_quote_a_sensitive_value(use):
+    program = compile_text(f"schema P {{ pin: int @sensitive }}\ninput p: P\n{use}")
+    with pytest.raises(LumaError, match="RUNTIME_ERROR") as caught:
+        run(program, inputs={"p": {"pin": 4711}})
+    assert "4711" not in str(caught.value)

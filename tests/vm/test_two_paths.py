@@ -136,3 +136,50 @@ def test_value_size_from_both_sides(runtime, start, step, fits):
 )
 def test_a_time_out_stops_pure_code(runtime, source):
     assert both(runtime, source, timeout="100ms")[0] == "TIMEOUT"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("a = [n]; b = a; a = a + [1] + [2]; [a, b]", [[7, 1, 2], [7]]),
+        ("a = [n]; a = a + [1] + a; a", [7, 1, 7]),
+        ("a = [n]; b = a + [1]; if n > 0 { [a, b] } else { [b] }", [[7], [7, 1]]),
+        ("a = [n]; b = [0]; for _ in range(2) { b = a + [1] }; b", [7, 1]),
+        ("a = [n]; try { a = a + [1] + [a[n]] } catch e { }; a", [7]),
+        ("a = [n]; [len(a), len(a + [1])]", [1, 2]),
+        ("a = [n]; [a, a + [1]]", [[7], [7, 1]]),
+        ("a = [n]; map([1, 2], x => a + [x])", [[7, 1], [7, 2]]),
+        ("rows = [[n]]; [map(rows, r => r + [1]), rows]", [[[7, 1]], [[7]]]),
+        ("a = [n]; [reduce([1, 2], (xs, x) => xs + [x], a), a]", [[7, 1, 2], [7]]),
+        ("map([1, 2], y => reduce([y], (xs, x) => xs + [x], [0]))", [[0, 1], [0, 2]]),
+        ("m = {a: n}; old = m; m = {...m, a: 1}; [m, old]", [{"a": 1}, {"a": 7}]),
+        ('m: map<json> = {a: n}; collections.set(m, "b", [m])', {"a": 7, "b": [{"a": 7}]}),
+        ('a: json = [n]; s: json = "x{n}"; a += [1]; s += "y"; [a, s]', [[7, 1], "x7y"]),
+        ('t = n > 0; x = n / 2; "{n} {t} {x}"', "7 true 3.5"),
+        ("a: json = {k: [1, n]}; b: json = {k: [true, n]}; [a == b, a == a]", [False, True]),
+    ],
+)
+def test_a_shortcut_changes_no_value(runtime, source, expected):
+    assert both(runtime, f"input n: int\n{source}", inputs={"n": 7}) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "len(reduce(range(n), (xs, i) => i < 0 ? xs : [...xs, i], []))",
+        'len(reduce(range(n), (text, _) => text + "0123456789" + "0123456789", "")) / 20',
+        'm: map<int> = {}\nfor i in range(n) { m = collections.set(m, "{i}", i) }\nlen(m)',
+        'm: map<int> = {}\nfor i in range(n) { m = {...m, ...collections.set({}, "{i}", i)} }\nlen(m)',
+        "xs: json = []\nfor i in range(n) { xs += [i] }\nlen(xs)",
+    ],
+)
+def test_a_value_grows_without_being_copied_each_time(runtime, source):
+    """With a copy for each element, these take many minutes."""
+    program = compile_text(f"input n: int\n{source}")
+    assert runtime.run(program, inputs={"n": 400_000}, timeout=30).value == 400_000
+
+
+def test_an_effect_keeps_its_place_when_its_arguments_have_effects(runtime, tmp_path):
+    (tmp_path / "name").write_text("absent")
+    code, _, place = both(runtime, 'io.readText(\n  io.readText("name"))', root=tmp_path)
+    assert (code, place.line) == ("IO_ERROR", 1)
