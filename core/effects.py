@@ -68,6 +68,8 @@ class Effect:
     """A WRITE that calls `intent` itself, at the last moment at which it can still be undone."""
     intent: Intent | None = None
     """Set by the journal if `defers_intent`."""
+    unsettled: bool = False
+    """Set by a WRITE that fails with an outage, if only `settle` can tell whether it happened."""
 
     def perform(self) -> Awaitable[Any]:
         """Really do it. A WRITE that cannot tell whether it happened raises WRITE_IN_DOUBT."""

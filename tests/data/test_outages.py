@@ -64,7 +64,7 @@ def test_an_outage_sends_no_row_to_the_handler(project, db):
 
 
 @contextmanager
-def losing_a_commit(project, db, delivered):
+def losing_a_commit(project, db, delivered, then_down=False):
     """Relay to the server, but cut the line at the first COMMIT, before or after it arrives."""
     listener, cuts = socket.create_server(("127.0.0.1", 0)), []
 
@@ -89,6 +89,9 @@ def losing_a_commit(project, db, delivered):
         with suppress(OSError):
             while True:
                 client = listener.accept()[0]
+                if cuts and then_down:
+                    client.close()
+                    continue
                 server = socket.create_connection(("127.0.0.1", db.server.port))
                 for ends in ((client, server, True), (server, client, False)):
                     threading.Thread(target=pump, args=ends, daemon=True).start()
@@ -113,6 +116,18 @@ def test_postgres_looks_up_a_commit_that_got_no_answer(project, db, delivered):
             HEAD + declare("command c()", APPEND) + "command c()", run_key="k"
         ).value
     assert value == {"affected": 1} and db.sql("select body from t where id = 1") == [("a!",)]
+
+
+@only("postgresql")
+@pytest.mark.parametrize("delivered", [True, False])
+def test_a_commit_cut_off_by_an_outage_is_looked_up_on_resuming(project, db, delivered):
+    source = HEAD + declare("command c()", APPEND) + "command c()"
+    with losing_a_commit(project, db, delivered, then_down=True):
+        project.fails(source, "DATA_UNAVAILABLE", "--resume", run_key="k")
+    project.env["DB"] = db.url
+    project.fails(source, "RESUME_REQUIRED", run_key="k")
+    assert project.run(source, run_key="k", resume=True).value == {"affected": 1}
+    assert db.sql("select body from t where id = 1") == [("a!",)]
 
 
 @only("mysql")

@@ -207,3 +207,35 @@ def test_a_read_that_moves_a_row_to_a_new_position_does_not_double_its_write(wor
     world.broken.clear()
     world.fails(source.replace("order: 1", "order: -1"), "RESUME_REQUIRED", resume=True)
     assert world.sent == ["1"]
+
+
+def test_a_write_may_be_added_after_the_last_one(world):
+    source = 'tool send({text: "a"}); %s tool look({n: 1})' + END
+    world.stopped(source % "")
+    world.run(source % MORE, resume=True)
+    assert world.sent == ["a", "more"]
+
+
+def test_an_edit_made_before_any_write_binds_no_later_resume(world, project):
+    source = 'io.writeText("a", "1"); %s; io.writeText("b", "%s")' + END
+    world.stopped(source % ("date.now(); date.now()", "old") + MORE)
+    edited = source % (MORE + "tool look({n: 1})", "new")
+    world.broken.add(1)
+    world.fails(edited, "TOOL_FAILED", resume=True)
+    world.broken.clear()
+    world.run(edited, resume=True)
+    assert world.sent == ["more"] and (project.root / "b").read_text() == "new"
+
+
+def test_answers_follow_their_rows_when_those_are_read_afresh(world, project, gateway):
+    source = """
+        tool send({text: "a"})
+        parallel over row in io.readJsonl("rows") concurrency 1 {
+          if row == "bad" { fail "a bad row" }
+          ask "{row}" -> string
+        }"""
+    project.write("rows", '"x"\n"y"\n"bad"\n')
+    world.fails(source, "FAILED")
+    project.write("rows", '"y"\n"x"\n')
+    world.fails(source, "FAILED", resume=True)
+    assert world.run(source, resume=True).value == ["2", "1"] and len(gateway.requests) == 2

@@ -92,7 +92,7 @@ class Databases:
     def _source(self, name: str) -> Source:
         """Datasources with one URL share a source."""
         if (settings := self._settings(name)) not in self._sources:
-            writes = bool(self._run.program.declarations("command"))
+            writes = bool(self._run.program.declarations("command")) and not self._run.options.plan
             with self._blaming(name):
                 self._sources[settings] = open_source(self._run, settings, writes)
         return self._sources[settings]

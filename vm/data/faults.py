@@ -21,6 +21,8 @@ class Kind(Enum):
     """A wrong password or a missing database, which waiting will not mend."""
     TIMEOUT = "timeout"
     IN_DOUBT = "in doubt"
+    UNSETTLED = "unsettled"
+    """A commit got no answer, and the database can be asked about it once it is back."""
 
 
 _CODES = {

@@ -149,7 +149,7 @@ class Command(Effect):
         try:
             return await statement.source.write(write) if write.rows else self._result(write)
         except Fault as fault:
-            error = statement.error(fault, values)
+            error, self.unsettled = statement.error(fault, values), fault.kind is Kind.UNSETTLED
             if len(write.rows) > 1 and write.step is not None and fault.kind is Kind.REFUSED:
                 error.message += f" (at element {write.step} of its list)"
             raise error from None

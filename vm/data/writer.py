@@ -11,7 +11,6 @@ slow network, a slow statement or a lock, and stop for good if they ever deadloc
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from luma.core.errors import LumaError
@@ -150,15 +149,18 @@ class Writer:
 
     async def _was_committed(self, transaction: _Transaction, error: Exception) -> bool | None:
         """If nothing can tell, the writes that must not be repeated fail as in doubt."""
-        outcome = None
-        if transaction.token:
-            with suppress(Fault):
-                outcome = await self._settle(transaction.token)
-        if outcome is None:
-            for write in transaction.waiting:
-                if not write.idempotent:
-                    message = f"it is not known whether it was committed: {error}"
-                    write.fail(Fault(Kind.IN_DOUBT, message, "look in the database"))
+        outcome, is_down = None, False
+        try:
+            outcome = await self._settle(transaction.token or "")
+        except Fault:
+            is_down = True
+        message = f"it is not known whether it was committed: {error}"
+        for write in transaction.waiting if outcome is None else ():
+            if is_down and write.intent:
+                help = "once the database is back, --resume asks it and goes on"
+                write.fail(Fault(Kind.UNSETTLED, message, help))
+            elif not write.idempotent:
+                write.fail(Fault(Kind.IN_DOUBT, message, "look in the database"))
         return outcome
 
     async def close(self) -> None:

@@ -13,7 +13,7 @@ from luma.vm.store import open_store, storage_error, storage_errors
 
 FORMAT = 1
 _SCHEMA = """
-create table runs (number integer primary key, program blob, replayed integer);
+create table runs (number integer primary key, program blob, replayed integer, loose integer);
 create table answers (request blob, position text, run integer, value blob);
 create table steps (
     position text, request blob, access text, label text, detail text, state text, token text,

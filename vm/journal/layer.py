@@ -54,7 +54,7 @@ class Journal(Layer):
         wrote = self.steps.first_write()
         if wrote and not self.resumes:
             raise doubt.resume_required(wrote)
-        self.replaying = self.resumes and self.steps.any()
+        self.replaying = self.resumes and self.steps.last() > 0
         self.replayable |= self.replaying
         self.marks = Marks(marks_path(path), bool(wrote)) if self.replayable else None
         if self.replaying:
@@ -68,9 +68,14 @@ class Journal(Layer):
     def _begin(self, earlier: list[Any]) -> None:
         bytecode, file = self.run.program.bytecode, self.file
         program = sha256(encode([bytecode.compiler, bytecode.sources])).digest()
-        started = max((number for number, _, replayed in earlier if not replayed), default=0)
-        edited = any(row[1] != program for row in earlier if row[0] >= started)
-        added = file.write("insert into runs values (null, ?, ?)", (program, self.replaying))
+        started = max((number for number, _, replayed, _ in earlier if not replayed), default=0)
+        current = [row for row in earlier if row[0] >= started]
+        edited = any(row[1] != program for row in current)
+        loose = current[-1][3] if self.wrote else self.steps.last()
+        self._loose = loose if self.replaying else 0
+        """Up to this step, an edit was free to change a write, as none that binds had been made."""
+        row = program, self.replaying, self._loose
+        added = file.write("insert into runs values (null, ?, ?, ?)", row)
         number = added.lastrowid or 0
         if earlier and not self.replaying:
             self.steps.clear()
@@ -100,9 +105,11 @@ class Journal(Layer):
         """See to it that the next run does not just replay this one's way to `error`."""
         retried = self.steps.forget_failures(error.origins, self.replaying)
         if self.replaying and error.catchable and not retried:
-            afresh = "; the next reads afresh after the last write" * self.steps.forget_last_reads()
             note = "note: --resume gave this run the reads and caught failures of the last"
-            error.notes.append(note + afresh)
+            if self.steps.forget_last_reads():
+                note += "; the next reads afresh after the last write"
+                self.file.write("update runs set program = null")  # Rows may move, as by an edit.
+            error.notes.append(note)
 
     # Forks. One that failed and was caught must replay with the elements that it had started.
 
@@ -177,7 +184,7 @@ class Journal(Layer):
                 told = [error.code, *self.run.redact([error.message, error.help, error.notes])]
                 self.steps.fail(step, told)
                 await self.file.saved()
-            elif step.id and error.code in _NOTHING_WRITTEN:
+            elif step.id and error.code in _NOTHING_WRITTEN and not effect.unsettled:
                 self.steps.drop(step)
             elif step.id and error.code is Code.WRITE_IN_DOUBT:
                 error.help = doubt.advice([step])
@@ -218,7 +225,8 @@ class Journal(Layer):
         """Refuse what could repeat or undo a recorded write. No record is lost to an edit."""
         before = next((other.label for other in found if other.made), None)
         if self.wrote and effect.access in _WRITES:
-            before = found[0].label if found else self._halt
+            writes = (s.label for s in found if Access(s.access) in _WRITES and s.id > self._loose)
+            before = before or next(writes, self._halt)
             before = before or self.awaited.passed_over(step.position)
             if self._strayed and not before:
                 before = self.awaited.like(step.request)

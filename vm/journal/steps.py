@@ -56,8 +56,9 @@ class Steps:
         rows = self._file.read(f"select {_COLUMNS} from steps where {condition}", *values)
         return [Step(*row) for row in rows]
 
-    def any(self) -> bool:
-        return bool(self._file.read("select 1 from steps limit 1"))
+    def last(self) -> int:
+        """The newest step's id, or 0."""
+        return self._file.read("select max(rowid) from steps")[0][0] or 0
 
     def first_write(self) -> Step | None:
         return next(iter(self._select(f"{MADE} limit 1")), None)

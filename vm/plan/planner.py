@@ -92,7 +92,7 @@ class Planner(Layer):
         self._unknown_state: set[str] = set()
         self._answers: Answers | None = None
         self._steps: Steps | None = None
-        if (path := journal_path(run, inputs)).exists():
+        if (path := journal_path(run, inputs)).exists() and not run.options.no_journal:
             file = JournalFile(path, copied=True)
             run.cleanup.callback(file.close, keep=True)
             self._answers = Answers(file, MAX_INT, MAX_INT, run.options.resume, lambda _: False)
