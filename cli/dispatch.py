@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import signal
 import sys
 from collections.abc import Iterable, Mapping
 from importlib import import_module
@@ -65,6 +66,7 @@ def dispatch(program: str, purpose: str, commands: Mapping[str, str]) -> int:
     gc.set_threshold(50_000, 20, 100)
     try:
         prepare_streams()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         status = _run(program, purpose, commands, sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -1,6 +1,6 @@
 """`lumac`, the compiler."""
 
-from luma.cli.dispatch import dispatch
+from luma.cli.start import start
 
 COMMANDS = {
     "build": "Compile a .luma or .lma file to bytecode.",
@@ -17,4 +17,4 @@ COMMANDS = {
 
 
 def main() -> int:
-    return dispatch("lumac", "Checks and compiles Luma programs; `lumavm` runs them.", COMMANDS)
+    return start("lumac", "Checks and compiles Luma programs; `lumavm` runs them.", COMMANDS)

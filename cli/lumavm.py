@@ -1,6 +1,6 @@
 """`lumavm`, the virtual machine."""
 
-from luma.cli.dispatch import dispatch
+from luma.cli.start import start
 
 COMMANDS = {
     "run": "Run a program. Its result goes to standard output as JSON.",
@@ -10,4 +10,4 @@ COMMANDS = {
 
 
 def main() -> int:
-    return dispatch("lumavm", "Runs Luma programs; `lumac` checks and compiles them.", COMMANDS)
+    return start("lumavm", "Runs Luma programs; `lumac` checks and compiles them.", COMMANDS)

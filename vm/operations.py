@@ -87,8 +87,6 @@ def out_of_range(sequence: Any, index: int) -> NoReturn:
 def index_any(container: Any, key: Any) -> Any:
     if type(container) is dict and type(key) is str:
         return container.get(key)
-    if type(container) is list and type(key) is int and 0 <= key < len(container):
-        return container[key]
     if type(container) in (list, str) and type(key) in _NUMBERS and key == int(key):
         if not -len(container) <= key < len(container):
             out_of_range(container, key)

@@ -11,7 +11,7 @@ _ORDERS = {symbol: f"{{0}} {symbol} {{1}}" for symbol in ("<", "<=", ">", ">=")}
 _FITS = "len({0}) + len({1}) <= MAX_ITEMS"
 _GUARDED = {
     Op.CONCAT: (_FITS, "{0} + {1}"),
-    Op.INDEX_ANY: ("type({0}) is dict and type({1}) is str", "{0}.get({1})"),
+    Op.INDEX_ANY: ("type({0}) is list and type({1}) is int and 0 <= {1} < len({0})", "{0}[{1}]"),
 }
 
 
@@ -28,6 +28,8 @@ def guarded(op: Op, operand: object, inputs: list[str], texts: set[str]) -> tupl
         ]
         holes = "".join(f"{{{name}}}" for name in inputs)
         return " and ".join([*tests, f"len(_ := f'{holes}') <= MAX_BYTES"]), "_"
+    if op is Op.INDEX_ANY and inputs[1] in texts:
+        return f"type({inputs[0]}) is dict", f"{inputs[0]}.get({inputs[1]})"
     if op is Op.EQ_ANY:
         left, right = inputs
         flat = f"type({left}) is type({right}) in (str, int)"

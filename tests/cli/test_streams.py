@@ -36,3 +36,21 @@ def test_paths_that_are_no_files(shell):
     shell("lumac build a.luma -o .").fails("USAGE", 2, "is a folder")
     shell("ln -s loop.luma loop.luma; lumavm run loop.luma").fails("USAGE", 2, "loop.luma")
     shell("lumavm run /dev/zero").fails("ARTIFACT_INVALID", 2)
+
+
+def test_an_interrupt_during_the_first_imports_is_quiet(project, shell):
+    hook = """
+        import os, signal, sys
+
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == "msgspec._core":
+                os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(interrupt)
+        from luma.cli.lumavm import main
+        sys.exit(main())
+    """
+    project.write("hook.py", hook)
+    outcome = shell("python hook.py run a.luma")
+    assert (outcome.status, outcome.out, outcome.err) == (130, "", "")

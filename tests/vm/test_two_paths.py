@@ -2,6 +2,7 @@
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from luma.compiler import compile_text
 from luma.vm import Hooks, LumaError, Runtime
@@ -183,3 +184,53 @@ def test_an_effect_keeps_its_place_when_its_arguments_have_effects(runtime, tmp_
     (tmp_path / "name").write_text("absent")
     code, _, place = both(runtime, 'io.readText(\n  io.readText("name"))', root=tmp_path)
     assert (code, place.line) == ("IO_ERROR", 1)
+
+
+def _updates():
+    """Statements that join, alias and overwrite three arrays and two maps."""
+    array, map_ = st.sampled_from("abc"), st.sampled_from("mk")
+
+    def spelt(form, *parts):
+        return st.builds(form.format, *parts)
+
+    test = spelt("len({}) % 2 == 0", array | map_)
+    arrays = st.recursive(
+        array | st.sampled_from(["[n]", "[1]", "[b[3]]", "collections.values(m)"]),
+        lambda e: st.one_of(
+            spelt("({} + {})", e, e),
+            spelt("[...{}, len({})]", e, e),
+            spelt("({} ? {} : {})", test, e, e),
+            spelt("grow({})", e),
+            spelt("reduce([1, 2], (xs, x) => xs + [x + len({})], {})", array, e),
+        ),
+        max_leaves=3,
+    )
+    simple = st.one_of(
+        spelt("{} {} {}", array, st.sampled_from(["=", "+="]), arrays),
+        spelt("{0} = {0} + {1} + {2}", array, arrays, arrays),
+        spelt('{} = collections.set({}, "x{{len({})}}", len({}))', map_, map_, array, map_),
+        spelt("{} = {{...{}, y: len({})}}", map_, map_, arrays),
+        spelt("{} = {}", map_, map_),
+    )
+    blocks = st.recursive(
+        simple,
+        lambda s: st.one_of(
+            spelt("{}\n{}", s, s),
+            spelt("if {} {{ {} }} else {{ {} }}", test, s, s),
+            spelt("for _ in range(2) {{ {} }}", s),
+            spelt("for _ in range(2) {{ {}\nif {} {{ continue }}\n{} }}", s, test, s),
+            spelt("try {{ {} }} catch e {{ {} }}", s, s),
+        ),
+        max_leaves=6,
+    )
+    return spelt("{}\nreturn [{}, {}, {}]", blocks, arrays, array, map_)
+
+
+@given(_updates())
+def test_generated_updates_agree(runtime, statements):
+    head = """
+        pure fn grow(xs: int[]) -> int[] { xs + [0] }
+        input n: int = 5
+        a = [n]; b = [n, 2]; c = a; m: map<int> = {n}; k: map<int> = {}
+    """
+    both(runtime, head + statements)
