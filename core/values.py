@@ -95,6 +95,17 @@ def equal(left: Any, right: Any) -> bool:
     return bool(left == right) and _bools_agree(left, right)
 
 
+def position(items: list[Any], value: Any) -> int:
+    """Where the first element that equals `value` is, or -1."""
+    try:
+        at = items.index(value)
+        while not _bools_agree(items[at], value):
+            at = items.index(value, at + 1)
+    except ValueError:
+        return -1
+    return at
+
+
 def _bools_agree(left: Any, right: Any) -> bool:
     """Given two values that Python finds equal, whether it took no bool for a number."""
     if (kind := type(left)) is dict:

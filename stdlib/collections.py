@@ -7,7 +7,7 @@ from typing import Any
 
 from luma.core.host import Host
 from luma.core.limits import SLOT_BYTES
-from luma.core.values import equal, identity, kind_of, to_text
+from luma.core.values import identity, kind_of, position, to_text
 from luma.stdlib.arguments import at_least, refuse
 from luma.stdlib.registry import function
 
@@ -18,6 +18,19 @@ _ORDER = 'order?: enum["asc", "desc"]'
 _KEY = "key: (T) => string | int | bool"
 _TESTED = "items: T[], test: (T) => bool"
 _PAIR = "(items: T[], others: T[]) -> T[]"
+
+
+def _is_plain(keys: Sequence[Any]) -> bool:
+    """Whether Python's own order is the right one."""
+    kinds = set(map(type, keys))
+    return kinds <= {int, float} or kinds == {str}
+
+
+def _is_table(keys: Items) -> bool:
+    """Whether the keys are arrays of one length, plain at each position."""
+    if set(map(type, keys)) != {list} or len(set(map(len, keys))) > 1:
+        return False
+    return all(_is_plain([key[at] for key in keys]) for at in range(len(keys[0])))
 
 
 def _ranked(name: str, keys: Items, order: str) -> list[int]:
@@ -33,8 +46,7 @@ def _ranked(name: str, keys: Items, order: str) -> list[int]:
             return descending, [rank(part) for part in key]
         return descending, (key,) if type(key) is bool else key
 
-    kinds = set(map(type, keys))
-    ranks = keys if kinds <= {int, float} or kinds == {str} else [rank(key) for key in keys]
+    ranks = keys if _is_plain(keys) or _is_table(keys) else [rank(key) for key in keys]
     try:
         return sorted(range(len(keys)), key=ranks.__getitem__, reverse=descending)
     except TypeError:
@@ -66,7 +78,7 @@ def sort(items: Items, order: str = "asc") -> Items:
         [collections.sort([3, null, 1]), collections.sort(["a", "b"], "desc")]
         // expect: [[1, 3, null], ["b", "a"]]
     """
-    if (kinds := set(map(type, items))) <= {int, float} or kinds == {str}:
+    if _is_plain(items):
         return sorted(items, reverse=order == "desc")
     return [items[index] for index in _ranked("collections.sort", items, order)]
 
@@ -357,7 +369,7 @@ def index_of(items: Items, value: Any) -> int:
 
     collections.indexOf(["a", "b"], "b")  // expect: 1
     """
-    return find_index(items, lambda item: equal(item, value))
+    return position(items, value)
 
 
 @function("collections.keys", "(object: map<T>) -> string[]")

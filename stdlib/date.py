@@ -5,6 +5,7 @@ months or years to a day gives a day. Only `now` and `today` are not pure."""
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from luma.core.effects import Access, Action
 from luma.core.errors import LumaError
@@ -55,8 +56,9 @@ def _moved(name: str, text: str, move: Callable[[datetime], datetime], keeps_day
         raise refuse(name, "the result is outside the years 1 to 9999") from None
 
 
-def _directives(name: str, pattern: str) -> set[str]:
-    used = set(re.findall(r"%(.?)", pattern, re.DOTALL))
+@lru_cache(maxsize=64)
+def _directives(name: str, pattern: str) -> frozenset[str]:
+    used = frozenset(re.findall(r"%(.?)", pattern, re.DOTALL))
     if not used or used - _DIRECTIVES:
         unknown = f"the unknown directive %{min(used - _DIRECTIVES)}" if used else "no directive"
         raise refuse(
@@ -130,6 +132,8 @@ def format_(text: str, pattern: str) -> str:
     """
     _directives("date.format", pattern)
     moment = _read("date.format", text).replace(tzinfo=UTC)
+    if moment.year >= 1001 and "\0" not in pattern and pattern.isascii():
+        return moment.strftime(pattern)
     return re.sub(r"%.", lambda d: moment.strftime(d[0]).zfill(4 * (d[0] in "%Y%G")), pattern)
 
 

@@ -20,6 +20,14 @@ def _rounded(x: float, digits: int) -> Decimal:
     return _EXACT.plus(_EXACT.quantize(Decimal(repr(x)), unit))
 
 
+def _is_far_from_a_tie(x: float, digits: int) -> bool:
+    """If so, the binary value rounds as the decimal does."""
+    if not 0 <= digits < 16:
+        return False
+    scaled: float = abs(x) * 10**digits
+    return scaled < 1e11 and abs(scaled % 1 - 0.5) > 1e-3
+
+
 def _numeral(name: str, text: str) -> str:
     if not _NUMBER.fullmatch(numeral := text.strip()):
         raise refuse(
@@ -40,8 +48,8 @@ def round_(x: float, digits: int | None = None) -> float:
     """
     if digits is None:
         return fitting("numeric.round", round(x) if x % 1 != 0.5 else int(_rounded(x, 0)))
-    if 0 <= digits < 16 and (scaled := abs(x) * 10**digits) < 1e11 and abs(scaled % 1 - 0.5) > 1e-3:
-        return round(x, digits) + 0  # Far from a tie, the binary value rounds the same way.
+    if _is_far_from_a_tie(x, digits):
+        return round(x, digits) + 0
     return finite("numeric.round", float(_rounded(x, digits)))
 
 
@@ -133,6 +141,8 @@ def format_(x: float, digits: int | None = None, options: dict[str, Any] | None 
     [numeric.format(2.5, 2), numeric.format(1234.5, 2, {thousands: ".", decimal: ","})]
     // expect: ["2.50", "1.234,50"]
     """
+    if digits is not None and not options and _is_far_from_a_tie(x, digits):
+        return f"{x:z.{digits}f}"
     if digits is not None and not 0 <= digits <= _MOST_DIGITS:
         raise refuse(
             "numeric.format", f"`digits` must be from 0 to {_MOST_DIGITS}, not {{}}", digits

@@ -13,7 +13,9 @@ from luma.stdlib.registry import function
 _RANGE = ("(end: int) -> int[]", "(start: int, end: int, step?: int) -> int[]")
 
 
-@function("len", "(value: string | json[] | map<json>) -> int", "(items: T[]) -> int")
+@function(
+    "len", "(value: string | json[] | map<json>) -> int", "(value: string | T[] | map<json>) -> int"
+)
 def length(value: Sized) -> int:
     """The number of code points in a string, elements in an array or keys in an object.
 

@@ -17,6 +17,7 @@ from luma.core.values import (
     equal,
     kind_of,
     least_size,
+    position,
     preview,
     to_text,
 )
@@ -111,7 +112,7 @@ def binary(symbol: str, left: Any, right: Any, limits: Limits) -> Any:
     kinds = type(left), type(right)
     numbers = kinds[0] in _NUMBERS and kinds[1] in _NUMBERS
     if symbol == "in" and type(right) is list:
-        return any(equal(left, item) for item in right)
+        return left in right and position(right, left) >= 0
     if symbol == "in" and kinds in ((str, str), (str, dict)):
         return left in right
     if symbol in _ORDERS and (numbers or kinds == (str, str)):

@@ -5,6 +5,14 @@ import pytest
 from luma.core.values import equal
 
 VALUES = {
+    'x: json = {a: {}, b: "héé", c: [1]}\n[len(x), len(x.a), len(x.b), len(x.c)]': [3, 0, 3, 1],
+    'collections.sortBy([[2, "a"], [1, "b"], [1, "a"]], row => row, "desc")[1]': [1, "b"],
+    "xs: json[] = [[true], [1]]\n[collections.indexOf(xs, [1]), [1] in xs, [0] in xs]": [
+        1,
+        True,
+        False,
+    ],
+    'date.format("0987-01-02", "%Y-%m") + date.format("2027-01-02", " %Y%%")': "0987-01 2027%",
     "numeric.round(1.005, 2)": 1.01,
     "numeric.round(-2.675, 2)": -2.68,
     "numeric.round(0.49999999999999994)": 0,

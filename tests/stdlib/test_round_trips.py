@@ -31,6 +31,7 @@ def test_round_is_half_away_from_zero_as_written(x, digits):
         return size if x >= 0 else -size
 
     assert numeric.round_(x, digits) == float(exact(digits))
+    assert digits < 0 or Fraction(numeric.format_(x, digits)) == exact(digits)
     assert numeric.round_(x) == exact(0) or abs(x) > 2**53
 
 
