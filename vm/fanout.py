@@ -164,10 +164,14 @@ class _FanOut:
 
     async def work(self) -> None:
         recruits = 2
-        while not self.failures or (self.replaying and all(e.catchable for _, e in self.failures)):
+        while True:
             fiber, index = self.group, self.group.ordinal
             try:
-                if (taken := next(self.elements, None)) is None:
+                if self.machine.namespace["GATE"] < 0:
+                    # A body that paused as it began would let later elements start before it.
+                    await self.machine.pause(0)
+                    index = self.group.ordinal
+                if (self.failures and self.must_stop()) or not (taken := next(self.elements, None)):
                     return
                 while recruits and len(self.workers) < self.limit:
                     recruits -= 1
@@ -189,6 +193,12 @@ class _FanOut:
             except Exception as error:
                 self.failures.append((index, self.machine.ending(fiber, error)))
                 self.caught_up.set()
+                if self.must_stop():
+                    return
+
+    def must_stop(self) -> bool:
+        """Once an element has failed."""
+        return not (self.replaying and all(error.catchable for _, error in self.failures))
 
     async def handle(self, fiber: Fiber, index: int, element: Any, error: Exception) -> Any:
         located = self.machine.locate(error, fiber.place)

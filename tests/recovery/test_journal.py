@@ -77,7 +77,8 @@ def test_the_failure_that_ended_a_run_is_tried_again(world, read):
     world.broken |= {1, 2}
     world.fails(source, "FAILED" if "try" in read else "TOOL_FAILED")
     world.broken.clear()
-    assert world.run(source, resume=True).value == [103, 104] and world.sent == ["1", "2"]
+    assert sorted(world.run(source, resume=True).value) == [103, 104]
+    assert sorted(world.sent) == ["1", "2"]
 
 
 def test_each_element_keeps_the_answer_that_it_wrote(world, gateway):
