@@ -173,3 +173,16 @@ def test_what_duckdb_would_change_is_refused(project, db, exact, value, changed)
     source = HEAD + declare("query q() -> tuple<int, string>", "select 1, VALUE as t") + "query q()"
     assert project.run(source.replace("VALUE", exact)).value == [1, value]
     project.fails(source.replace("VALUE", changed), "DATA_ERROR", "`t`", "varchar")
+    nested = (
+        HEAD + declare("query q() -> tuple<int, string[]>", "select 1, [VALUE] as t") + "query q()"
+    )
+    assert project.run(nested.replace("VALUE", exact)).value == [1, [value]]
+    project.fails(nested.replace("VALUE", changed), "DATA_ERROR", "`t`")
+    db.sql("create table v (id int)")
+    returning = f"insert into v values (1) returning id, {changed} as t"
+    project.fails(
+        HEAD + declare("command c() -> tuple<int, string>", returning) + "command c()",
+        "DATA_ERROR",
+        "`t`",
+    )
+    assert db.sql("select * from v") == []

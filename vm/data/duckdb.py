@@ -22,7 +22,7 @@ with needs_extra("duckdb", "a DuckDB datasource"):
 _READS = ("SELECT", "PRAGMA", "CALL", "MULTI")
 """A read-only transaction would still let COPY and EXPORT write files."""
 _SELECTS = ("select", "with", "from", "values")
-_TIME_TYPE = re.compile(r"DATE|INTERVAL|TIMESTAMP[ \w]*")
+_TIME_TYPE = re.compile(r"\b(DATE|INTERVAL|TIMESTAMP)")
 _ENCODINGS: dict[str, Encoding] = {"JSON": "json", "FLOAT": "real"}
 _HOLDS = {
     **dict.fromkeys(("VARCHAR", "DATE", "TIME", "TIMESTAMP", "UUID"), "text"),
@@ -102,16 +102,14 @@ class _Connection(ThreadedConnection):
     def _read(self, template: Template, values: Values, sink: Sink) -> None:
         self.db.execute("begin transaction read only")
         sql, cells = self._query(template, values)
-        cursor = self.db.execute(sql, cells)
-        self._suspects, description = set(), cursor.description
-        self._drain(cursor, sink)
-        for index in self._suspects if template.statement.verb in _SELECTS else ():
-            self._refuse_if_changed(sql, cells, index, description[index])
+        self._drain(self.db.execute(sql, cells), sink)
+        self._refuse_changed((sql, cells) if template.statement.verb in _SELECTS else None)
         self.db.rollback()
 
     def _drain(self, cursor: Any, sink: Sink) -> None:
+        self._suspects = set()
         types = [str(entry[1]) for entry in cursor.description or ()]
-        self._times = [n for n, name in enumerate(types) if _TIME_TYPE.fullmatch(name)]
+        self._times = [n for n, name in enumerate(types) if _TIME_TYPE.search(name)]
         super()._drain(cursor, sink)
 
     def _fetch(self, cursor: Any, count: int) -> Any:
@@ -119,15 +117,21 @@ class _Connection(ThreadedConnection):
         self._suspects.update(n for n in self._times if any(_is_suspect(row[n]) for row in rows))
         return rows
 
-    def _refuse_if_changed(self, sql: str, cells: list[Any], index: int, column: Any) -> None:
-        """DuckDB's client gives infinity as the year 9999, and an interval's month as 30 days."""
-        what, test = "infinity", "isinf({0})"
-        if str(column[1]) == "INTERVAL":
-            what, test = "an interval with months", "month({0}) != 0 or year({0}) != 0"
-        check = f"from ({sql}\n) where {test.format(f'#{index + 1}')} limit 1"
-        if self.db.execute(check, cells).fetchall():
-            message = f"the column `{column[0]}` holds {what}, which cannot be read exactly"
-            raise Fault(Kind.REFUSED, message, "cast it to varchar in the SQL")
+    def _refuse_changed(self, select: tuple[str, list[Any]] | None) -> None:
+        """DuckDB's client gives infinity as the year 9999, and an interval's month as 30 days.
+
+        A `select` is run again to tell these apart. Any other statement must not be.
+        """
+        names = [entry[0] for entry in self.db.description or ()] if self._suspects else []
+        for index in self._suspects:
+            test = f"regexp_matches(#{index + 1}::varchar, 'infinity|[0-9] (month|year)')"
+            check = select and self.db.execute(
+                f"from ({select[0]}\n) where {test} limit 1", select[1]
+            )
+            if not check or check.fetchall():
+                what = f"{'holds' if check else 'may hold'} infinity or an interval with months"
+                message = f"the column `{names[index]}` {what}, which cannot be read exactly"
+                raise Fault(Kind.REFUSED, message, "cast it to varchar in the SQL")
 
     def _begin(self, template: Template) -> None:
         self.db.begin()
@@ -137,6 +141,7 @@ class _Connection(ThreadedConnection):
         cursor = self.db.execute("?".join(pieces), cells)
         if sink:
             self._drain(cursor, sink)
+            self._refuse_changed(None)
             return 0
         rows = cursor.fetchall()
         is_count = rows and [entry[0] for entry in cursor.description] == ["Count"]
@@ -165,6 +170,8 @@ class _Connection(ThreadedConnection):
 
 
 def _is_suspect(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_is_suspect, value.items() if isinstance(value, dict) else value))
     if isinstance(value, timedelta):
         return abs(value.days) >= 28
     return getattr(value, "year", 0) in (MINYEAR, MAXYEAR)
