@@ -51,6 +51,10 @@ def in_place(bytecode: Bytecode, op: Op, operand: int) -> tuple[str, str] | None
         return _FITS, "{0} += {1}"
     if op is Op.BINARY_ANY and bytecode.constants[operand] == "+":
         return f"type({{0}}) is type({{1}}) in (list, str) and {_FITS}", "{0} += {1}"
+    if op is Op.FORMAT and operand > 1:
+        tail = f"format_text(limits, {', '.join(f'{{{n}}}' for n in range(1, operand))})"
+        is_long = "type({0}) is str and len({0}) > 4096"
+        return f"{is_long} and len({{0}}) + len(_ := {tail}) <= MAX_BYTES", "{0} += _"
     if op is Op.MERGE:
         return "True", "{0} |= {1}"
     if op is Op.CALL_LIBRARY:

@@ -194,6 +194,8 @@ class _Writer:
         else:
             self.statements(pc, text.split("\n") if "\n" in meaning else [text])
             self.stack += [_Entry(f"s{base}")] * len(op.outputs)
+            if op is Op.STORE and holes["operand"] in self.grown and names == [f"s{base}"]:
+                self.line(f"s{base} = None")  # Or the local's next growth would be a copy.
 
     def statements(self, pc: int, lines: list[str]) -> None:
         for line in (f"#{pc}", *lines, "#"):

@@ -156,6 +156,7 @@ def test_a_time_out_stops_pure_code(runtime, source):
         ("m = {a: n}; old = m; m = {...m, a: 1}; [m, old]", [{"a": 1}, {"a": 7}]),
         ('m: map<json> = {a: n}; collections.set(m, "b", [m])', {"a": 7, "b": [{"a": 7}]}),
         ('a: json = [n]; s: json = "x{n}"; a += [1]; s += "y"; [a, s]', [[7, 1], "x7y"]),
+        ('a = string.repeat("x", 5000); b = a; a = "{a}{n}"; [len(a), len(b)]', [5001, 5000]),
         ('t = n > 0; x = n / 2; "{n} {t} {x}"', "7 true 3.5"),
         ("a: json = {k: [1, n]}; b: json = {k: [true, n]}; [a == b, a == a]", [False, True]),
     ],
@@ -171,6 +172,8 @@ def test_a_shortcut_changes_no_value(runtime, source, expected):
         'len(reduce(range(n), (text, _) => text + "0123456789" + "0123456789", "")) / 20',
         'm: map<int> = {}\nfor i in range(n) { m = collections.set(m, "{i}", i) }\nlen(m)',
         'm: map<int> = {}\nfor i in range(n) { m = {...m, ...collections.set({}, "{i}", i)} }\nlen(m)',
+        'text = ""\nfor _ in range(n) { text = "{text}0123456789 {n + n}..." }\nlen(text) / 20',
+        "xs = [0]\nfor i in range(n) { xs = i > 0 ? xs + [i] : xs }\nlen(xs)",
         "xs: json = []\nfor i in range(n) { xs += [i] }\nlen(xs)",
     ],
 )
