@@ -47,7 +47,9 @@ def open_store(
         # Closing a file drops this process's SQLite locks on it, so never reopen one here.
         with suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             _set_up(db, path, version, schema)
             db.execute(f"pragma synchronous = {'full' if durable else 'normal'}")

@@ -80,6 +80,7 @@ def test_with_a_credential_the_mail_goes_by_smtp(example):
 
 
 def test_the_contract(example):
+    example.env["SET_BUT_EMPTY"] = ""
     example.write("s.lma", 'USE a-money.Split { "cents": 100, "ways": 3 } -> s\nRETURN s')
     assert example.cli("lumavm", "run", "s.lma", "--state-dir", "elsewhere").value == [34, 33, 33]
 

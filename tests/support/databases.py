@@ -42,7 +42,7 @@ class Sqlite:
         self.path, self.url = path, f"{self.kind}:///{path}"
 
     def connect(self):
-        return sqlite3.connect(self.path, 30, isolation_level=None)
+        return sqlite3.connect(self.path, timeout=30, isolation_level=None)
 
     def sql(self, *statements):
         """Run the statements, and give the rows of the last."""

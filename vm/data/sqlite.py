@@ -119,7 +119,7 @@ class _Connection(ThreadedConnection):
             require_file(path, self._writing)
             # A reader is not opened `ro`: it may have to roll back what a killed writer left.
             uri = f"{path.as_uri()}?mode={'rwc' if self._writing else 'rw'}"
-        self.db = sqlite3.connect(uri, 0, isolation_level=None, uri=True)
+        self.db = sqlite3.connect(uri, timeout=0, isolation_level=None, uri=True)
         self.db.execute(self._driver.setup)
 
     def _patiently(self, sql: str, cells: Sequence[Any] = (), seconds: float | None = None) -> Any:

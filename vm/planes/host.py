@@ -83,7 +83,9 @@ class Variables(Mapping[str, str]):
         return self._file
 
     def __getitem__(self, name: str) -> str:
-        return os.environ.get(name) or self._current()[name]
+        if value := os.environ.get(name):
+            return value
+        return self._current()[name] if value is None else self._current().get(name, "")
 
     def __iter__(self) -> Iterator[str]:
         return iter({**self._current(), **os.environ})
