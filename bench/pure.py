@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -68,13 +69,18 @@ def _text(n: int) -> int:
 
 def _tally(n: int) -> int:
     counts: dict[str, int] = {}
-    seen = []
     for i in range(n):
         key = f"k{i % 5000}"
         counts[key] = counts.get(key, 0) + 1
-    for i in range(n):
+    return len(counts)
+
+
+def _fold(n: int) -> int:
+    def grow(seen: list[int], i: int) -> list[int]:
         seen.append(i * 2)
-    return len(counts) + len(seen)
+        return seen
+
+    return len(reduce(grow, range(n), list[int]()))
 
 
 _CASES: dict[str, tuple[Callable[[int], Any], int, str]] = {
@@ -114,7 +120,7 @@ _CASES: dict[str, tuple[Callable[[int], Any], int, str]] = {
         }
         valid""",
     ),
-    "building a map and an array": (
+    "counting into a map": (
         _tally,
         200_000,
         """counts: map<int> = {}
@@ -122,7 +128,12 @@ _CASES: dict[str, tuple[Callable[[int], Any], int, str]] = {
           key = "k{i % 5000}"
           counts = collections.set(counts, key, (counts[key] ?? 0) + 1)
         }
-        len(counts) + len(reduce(range(n), (seen, i) => [...seen, i * 2], []))""",
+        len(counts)""",
+    ),
+    "appending in `reduce`": (
+        _fold,
+        400_000,
+        "len(reduce(range(n), (seen, i) => [...seen, i * 2], []))",
     ),
     "text": (
         _text,

@@ -10,6 +10,7 @@ a traceback gives an error its place, at no cost to code that does not fail.
 """
 
 import re
+import sys
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -106,7 +107,7 @@ class _Writer:
                 (self.operate if op.meaning else self.control)(op, pc)
         # CPython 3.14 may lend an argument without counting it, which would fool `getrefcount`.
         grown = self.grown | {f"l{i[1]}" for i in function.code if i[0] == Op.EXTEND.code}
-        for name in sorted(grown.intersection(names)):
+        for name in sorted(grown.intersection(names)) if sys.version_info >= (3, 14) else ():
             self.lines.insert(start[0], f"{' ' * start[1]}{name} = [{name}][0]")
         if function.form is Form.LAMBDA:
             self.lines.append(" return closure")
