@@ -3,7 +3,8 @@
 A `float` may be held as a Python int, and a `secret` is a plain str: the compiler tracks those.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -53,17 +54,34 @@ def least_size(value: Any, known: dict[int, int] | None = None) -> int:
     known = {} if known is None else known
     if (size := known.get(id(value))) is None:
         size = len(value) + (sum(map(len, value)) if kind is dict else 0)
-        for item in value.values() if kind is dict else value:
-            if type(item) is str:
-                size += len(item)
-            elif type(item) is list or type(item) is dict:
-                size += least_size(item, known)
+        if kind is list and size > _BATCH:
+            size += sum(_rows_size(value[n : n + _BATCH], known) for n in range(0, size, _BATCH))
+        else:
+            size += _parts_size(value.values() if kind is dict else value, known)
         if size > _WORTH_REMEMBERING:
             known[id(value)] = size
     return size
 
 
-_WORTH_REMEMBERING = 1000
+def _parts_size(parts: Iterable[Any], known: dict[int, int]) -> int:
+    size = 0
+    for part in parts:
+        if type(part) is str:
+            size += len(part)
+        elif type(part) is list or type(part) is dict:
+            size += least_size(part, known)
+    return size
+
+
+def _rows_size(rows: list[Any], known: dict[int, int]) -> int:
+    """`_parts_size`, with no call for each row if all are small objects."""
+    if set(map(type, rows)) != {dict} or (cells := sum(map(len, rows))) > 100 * _BATCH:
+        return _parts_size(rows, known)
+    keys = sum(map(len, chain.from_iterable(rows)))
+    return cells + keys + _parts_size(chain.from_iterable(map(dict.values, rows)), known)
+
+
+_WORTH_REMEMBERING = _BATCH = 1000
 
 
 def preview(value: Any, width: int = 80) -> str:

@@ -19,6 +19,7 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 
+from luma.core.deadlines import Deadlines
 from luma.providers.faults import Fault, Kind, passing_fault
 from luma.providers.routes import Response, Route, Sink
 
@@ -37,6 +38,7 @@ class Connections:
         self._loop, limit = asyncio.get_running_loop(), _most_connections()
         self._kept = aiohttp.TCPConnector(limit=limit, keepalive_timeout=_IDLE_SECONDS)
         self._single_use = aiohttp.TCPConnector(limit=limit, force_close=True)
+        self._deadlines = Deadlines()
         self._reading: dict[ResponseHandler, Any] = {}
         """For each open connection that has been used: the body or the head that it waits for."""
         self._lingering: set[Connection] = set()
@@ -71,7 +73,7 @@ class Connections:
         if not reused:
             self._set_up(protocol, route)
         self._reading[protocol], payload = protocol, None
-        timer = self._loop.call_later(deadline - monotonic(), self._expire, route, protocol)
+        self._deadlines.set(connection, deadline, partial(self._expire, route, protocol))
         try:
             transport.write(route.request(body))
             head, payload = await protocol.read()
@@ -101,7 +103,7 @@ class Connections:
                 raise
             raise self._broken(route, error, reused, heard=payload is not None) from None
         finally:
-            timer.cancel()
+            self._deadlines.clear(connection)
 
     def _set_up(self, protocol: ResponseHandler, route: Route) -> None:
         assert protocol.closed is not None
@@ -170,6 +172,7 @@ class Connections:
         return context
 
     async def close(self) -> None:
+        await self._deadlines.close()
         for connection in list(self._lingering):
             connection.close()
         await self._kept.close()

@@ -60,6 +60,9 @@ class Result(Struct, frozen=True):
 class Run:
     """Each subsystem is imported and made when it is first used."""
 
+    _task: "asyncio.Task[Any] | None" = None
+    """The task that runs the program, while it does."""
+
     def __init__(self, runtime: "Runtime", program: Program, options: Options) -> None:
         self.runtime, self.program, self.options = runtime, program, options
         self.limits = parse_limits(options.limit)
@@ -70,7 +73,7 @@ class Run:
         """No model is really asked, so none may be probed or started, and keys may be missing."""
         self.usage, self.progress, self.spending = Usage(), Progress(), Spending()
         self.context: dict[str, Any] = {}
-        self.layer = Layer()
+        self.layer, self.findings = Layer(), Findings()
         self.recorder: Recorder | None = None
         self.journal: Journal | None = None
         self.profile: Profile | None = None
@@ -82,13 +85,14 @@ class Run:
         self.deadline: float | None = None
         self.embedded = True
         """Whether other work shares the event loop. The command line clears it."""
+        self.borrows_task = False
+        """Runs in its caller's task, which is cheaper. Only for a run that shields no write."""
         self.terminal: Callable[[], AbstractContextManager[object]] = nullcontext
         """`with run.terminal():` pauses the live progress."""
         self.machine = Machine(self)
         self.cleanup = AsyncExitStack()
         self._settings: dict[tuple[str, str], Any] = {}
         self._validators: dict[tuple[Type, bool], Validator] = {}
-        self._task: asyncio.Task[Any] | None = None
 
     # Surroundings.
 
@@ -114,10 +118,6 @@ class Run:
     @cached_property
     def environment(self) -> Environment:
         return Environment(self.root, self.options.environment, self.offline)
-
-    @cached_property
-    def findings(self) -> Findings:
-        return Findings()
 
     def module_path(self, module: str) -> Path:
         """Where a declaration's `module` is: beside the program, or else in the root."""
@@ -228,8 +228,7 @@ class Run:
         """Stop the run with TIMEOUT after this long, unless an earlier limit is set."""
         if self.deadline is None or monotonic() + seconds < self.deadline:
             self.deadline, self._allowed = monotonic() + seconds, seconds
-            timer = asyncio.get_running_loop().call_later(seconds, self.time_out)
-            self.cleanup.callback(timer.cancel)
+            self.runtime.deadlines.set(self, self.deadline, self.time_out)
 
     def time_out(self) -> None:
         message = f"the run took longer than its {self._allowed:g} s"
@@ -240,8 +239,12 @@ class Run:
         if self.stopped is None:
             self.stopped = reason
             self.machine.alarm()
-            if self._task and not self._task.done():
-                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+            if self._task:
+                self._task.get_loop().call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
 
     async def execute(self, deliver: Callable[[Any], object] | None = None) -> Result:
         """Run to the end. `deliver` gets the value, perhaps a Spool, before the journal goes."""
@@ -262,11 +265,16 @@ class Run:
             error.message, error.help = self.redact(error.message), self.redact(error.help)
             error.notes, error.args = self.redact(error.notes), (error.code, error.message)
             raise error.with_traceback(None) from None
+        finally:
+            if self.deadline is not None:
+                self.runtime.deadlines.clear(self)
         return Result(value, self.usage, self.findings.first, self.findings.unread(), self.profile)
 
     async def _supervise(self) -> Any:
         if self.options.timeout is not None:
             self.limit_time(parse_quantity("timeout", self.options.timeout))
+        if self.borrows_task:
+            return await self._in_this_task()
         task = self._task = asyncio.create_task(self._main())
         try:
             return await asyncio.shield(task)
@@ -276,6 +284,17 @@ class Run:
             self.stop(LumaError(Code.INTERRUPTED, "the run was cancelled"))
             await ended([task])
             raise
+
+    async def _in_this_task(self) -> Any:
+        task = self._task = asyncio.current_task()
+        try:
+            return await self._main()
+        except asyncio.CancelledError:
+            if self.stopped and task and not task.uncancel():
+                raise self.stopped from None
+            raise
+        finally:
+            self._task = None
 
     async def _main(self) -> Any:
         bytecode = self.program.bytecode

@@ -108,8 +108,9 @@ class Machine:
         )
         if translation is None:
             return Interpreted(self, index).callable()
-        for name, value in translation.bindings.items():
-            self.namespace[name] = self.own(value)
+        self.namespace |= translation.bindings
+        for name in translation.containers:
+            self.namespace[name] = self.own(translation.bindings[name])
         for callee in translation.callees:
             self.namespace.setdefault(f"f{callee}", partial(self._first_call, callee))
         exec(translation.module, self.namespace)

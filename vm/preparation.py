@@ -56,7 +56,7 @@ async def prepare(run: "Run") -> list[Any]:
         await run.toolbox.prepare()
     if Op.QUERY in ops or Op.COMMAND in ops:
         await run.databases.prepare()
-    if any(function.name.startswith("state.") for function in run.program.library):
+    if run.program.uses_state:
         await run.state.prepare()
     # A test may leave out context that only another test's agent reads.
     if (Op.ASK in ops or Op.AGENT in ops) and len(run.context) == len(bytecode.contexts):
@@ -90,7 +90,8 @@ def _collector(run: "Run") -> str | None:
 
 def _check_options(run: "Run") -> None:
     options = run.options
-    for pair in _AT_ODDS:
+    steered = options.resume or options.redo or options.skip or options.record or options.plan
+    for pair in _AT_ODDS if steered else ():
         if getattr(options, pair[0]) and getattr(options, pair[1]):
             first, second = (name.replace("_", "-") for name in pair)
             raise LumaError(Code.USAGE, f"--{first} cannot be used with --{second}")

@@ -42,6 +42,10 @@ class Program:
         return [function for call in self.bytecode.library if (function := find(call.name))]
 
     @cached_property
+    def uses_state(self) -> bool:
+        return any(function.name.startswith("state.") for function in self.library)
+
+    @cached_property
     def has_sensitive_fields(self) -> bool:
         """If so, any value may have come from one, and no message quotes a value."""
         schemas = self.bytecode.schemas

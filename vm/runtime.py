@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
-from typing import Any, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from luma.core.codes import Code
 from luma.core.errors import LumaError
@@ -11,6 +12,9 @@ from luma.vm import lazy_asyncio as asyncio
 from luma.vm.execution import Result, Run
 from luma.vm.options import checked_options
 from luma.vm.program import Program
+
+if TYPE_CHECKING:
+    from luma.core.deadlines import Deadlines
 
 T = TypeVar("T")
 
@@ -44,6 +48,12 @@ class Runtime:
         resource: T = self._shared[key]
         return resource
 
+    @cached_property
+    def deadlines(self) -> "Deadlines":
+        from luma.core.deadlines import Deadlines
+
+        return self.shared(Deadlines, Deadlines)
+
     async def run_async(self, program: Program, **options: Any) -> Result:
         if not isinstance(program, Program):
             raise LumaError(
@@ -59,6 +69,7 @@ class Runtime:
     async def close(self) -> None:
         """Close what the runs shared, the last made first."""
         resources, self._shared = self._shared, {}
+        vars(self).pop("deadlines", None)
         async with AsyncExitStack() as closing:
             for resource in resources.values():
                 if hasattr(resource, "close"):

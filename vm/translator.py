@@ -35,6 +35,8 @@ class Translation(Struct, frozen=True):
     source: str
     bindings: dict[str, Any]
     callees: set[int]
+    containers: list[str]
+    """The bindings of which each run needs its own copy."""
 
     def instruction_at(self, line: int) -> int | None:
         entered: list[int] = []
@@ -55,7 +57,8 @@ def translate(linkage: Linkage, index: int) -> Translation | None:
         module = compile(source, f"<luma {index}>", "exec")
     except (SyntaxError, RecursionError, MemoryError):
         return None
-    return Translation(module, source, writer.bindings, writer.callees)
+    containers = [name for name, value in writer.bindings.items() if type(value) in (list, dict)]
+    return Translation(module, source, writer.bindings, writer.callees, containers)
 
 
 class _Entry(Struct):

@@ -41,4 +41,7 @@ class Spending:
         return Spent()
 
     def note(self, budget: str, total: Spent) -> None:
-        """Set the whole count, carried and reserved included. It is saved within this loop turn."""
+        """Set the whole count, carried and reserved included."""
+
+    async def saved(self) -> None:
+        """Wait until what was noted would survive a kill."""

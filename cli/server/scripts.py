@@ -64,6 +64,7 @@ class LmaScripts:
             host=visit,
         )
         run = Run(self._runtime, program, options)
+        run.borrows_task = True
         run.root = host.root  # Resolving it again would be a tenth of a request's time.
         run.environment = Environment(host.root, host.variables, offline=False)
         try:

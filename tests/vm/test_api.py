@@ -205,3 +205,21 @@ def test_an_error_does_not_quote_a_sensitive_value(use):
     with pytest.raises(LumaError, match="RUNTIME_ERROR") as caught:
         run(program, inputs={"p": {"pin": 4711}})
     assert "4711" not in str(caught.value)
+
+
+def test_runs_that_share_a_runtime_each_keep_their_own_time():
+    async def wait(n):
+        await asyncio.sleep(n / 10)
+        return n
+
+    async def main():
+        async with Runtime(tools=[wait]) as runtime:
+            program = compile_text(WAIT + "input n: int\ntool wait({n})")
+            cases = [(200, 0.3), (2, 60), (200, 0.05), (0, 5)]
+            runs = [
+                runtime.run_async(program, inputs={"n": n}, timeout=limit) for n, limit in cases
+            ]
+            return await asyncio.gather(*runs, return_exceptions=True)
+
+    outcomes = [getattr(outcome, "code", None) or outcome.value for outcome in asyncio.run(main())]
+    assert outcomes == ["TIMEOUT", 2, "TIMEOUT", 0]

@@ -47,7 +47,7 @@ class Ledger:
         noted = self._noted
         if self.calls > noted.calls or self.tokens > noted.tokens or self.cost > noted.cost:
             noted = self._note(_AHEAD)
-        await asyncio.sleep(0)
+        await self._spending.saved()
         if self._noted is noted:
             self.saved = noted
 

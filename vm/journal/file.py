@@ -1,4 +1,4 @@
-"""The journal's SQLite file. All that one turn of the event loop adds is committed together."""
+"""The journal's SQLite file. All that two turns of the event loop add is committed together."""
 
 import asyncio
 import os
@@ -51,7 +51,7 @@ class JournalFile:
         self._db = _copy(path) if copied else open_store(path, FORMAT, _SCHEMA)
         self._loop = asyncio.get_running_loop()
         self._waiters: list[asyncio.Future[None]] = []
-        self._open = self._durable = self._folder_synced = False
+        self.is_open = self._durable = self._folder_synced = False
         self._fault: Exception | None = None
 
     def _refusal(self, fault: Exception) -> LumaError:
@@ -71,10 +71,11 @@ class JournalFile:
         try:
             if self._fault:
                 raise self._fault
-            if not self._open:
+            if not self.is_open:
                 self._db.execute("begin")
-                self._open = True
-                self._loop.call_soon(self.commit)
+                self.is_open = True
+                # Two turns, not one: under load that halves the commits, and otherwise it is free.
+                self._loop.call_soon(self._loop.call_soon, self.commit)
             return self._db.execute(sql, values)
         except (sqlite3.Error, OSError) as fault:
             raise self._refusal(fault) from None
@@ -86,9 +87,9 @@ class JournalFile:
         return waiter
 
     def commit(self) -> None:
-        if not self._open:
+        if not self.is_open:
             return
-        waiters, self._waiters, self._open = self._waiters, [], False
+        waiters, self._waiters, self.is_open = self._waiters, [], False
         try:
             if self._fault is None:
                 self._db.execute("commit")

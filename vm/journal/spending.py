@@ -15,3 +15,7 @@ class CarriedSpending(Spending):
     def note(self, budget: str, total: Spent) -> None:
         row = budget, total.calls, total.tokens, total.cost
         self._file.write("insert or replace into spending values (?, ?, ?, ?)", row)
+
+    async def saved(self) -> None:
+        if self._file.is_open:
+            await self._file.saved()
