@@ -38,7 +38,7 @@ class Answers:
 
     def add(self, request: bytes, position: str, value: bytes) -> None:
         row = request, position, self._run, value
-        self._file.write("insert into answers values (?, ?, ?, ?)", row)
+        self._file.append("insert into answers values (?, ?, ?, ?)", row)
 
     def take(self, request: bytes, position: str) -> Iterator[tuple[str, Any]]:
         """The answers to `request` with their old positions, likeliest first. Each is used up."""

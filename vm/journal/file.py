@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -50,6 +51,7 @@ class JournalFile:
         self.path = path
         self._db = _copy(path) if copied else open_store(path, FORMAT, _SCHEMA)
         self._loop = asyncio.get_running_loop()
+        self._appended: defaultdict[str, list[Sequence[Any]]] = defaultdict(list)
         self._waiters: list[asyncio.Future[None]] = []
         self.is_open = self._durable = self._folder_synced = False
         self._fault: Exception | None = None
@@ -80,6 +82,12 @@ class JournalFile:
         except (sqlite3.Error, OSError) as fault:
             raise self._refusal(fault) from None
 
+    def append(self, sql: str, row: Sequence[Any]) -> None:
+        """`write`, for a row that nothing reads before the commit. Rows go in with one call."""
+        if not self.is_open:
+            self.write("select 1")  # Begins the transaction.
+        self._appended[sql].append(row)
+
     def saved(self, durable: bool = False) -> asyncio.Future[None]:
         """Await this after `write`. What is saved survives a kill; if `durable`, a power cut."""
         self._durable |= durable
@@ -92,6 +100,8 @@ class JournalFile:
         waiters, self._waiters, self.is_open = self._waiters, [], False
         try:
             if self._fault is None:
+                while self._appended:
+                    self._db.executemany(*self._appended.popitem())
                 self._db.execute("commit")
                 if self._durable:
                     self._sync()

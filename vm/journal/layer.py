@@ -90,6 +90,7 @@ class Journal(Layer):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         keep = not self.succeeded or error is not None  # The trace, say, could not be finished.
+        self.file.commit()
         try:
             if keep and isinstance(error, LumaError) and error.origins and self.replayable:
                 self._prepare_next_run(error)
