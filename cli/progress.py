@@ -54,6 +54,10 @@ class Display:
             threading.Thread(target=self._draw, daemon=True).start()
 
     def __exit__(self, *error: object) -> None:
+        self.end()
+
+    def end(self) -> None:
+        """Clearing the picture erases the lines above the cursor, so do it before the result."""
         self._ended.set()
         with self._drawing:
             self._hide()

@@ -34,8 +34,10 @@ def run_program(program: Program, options: Options) -> int:
     output, started = claim_standard_output(), monotonic()
     stop_on_signals(run)
     _note_if_stale(program)
+    display = Display(run)
 
     def deliver(value: Any) -> None:
+        display.end()
         if options.plan:
             from luma.cli.plan_report import plan_report
 
@@ -45,7 +47,7 @@ def run_program(program: Program, options: Options) -> int:
 
     async def execute() -> None:
         async with run.runtime:
-            with Display(run):
+            with display:
                 await run.execute(deliver)
 
     failure = None

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import signal
+import subprocess
 import time
 
 import pytest
@@ -103,7 +104,8 @@ def test_a_signal_stops_pure_code(project):
         assert process.wait(20) == 143
 
 
-def test_a_terminal_shows_progress_and_standard_output_stays_clean(project, gateway):
+@pytest.mark.parametrize("piped", [True, False])
+def test_a_terminal_shows_progress_that_never_touches_the_result(project, gateway, piped):
     project.env |= gateway.env | {"TERM": "xterm", "COLUMNS": "120"}
     shown = bytearray()
 
@@ -115,11 +117,15 @@ def test_a_terminal_shows_progress_and_standard_output_stays_clean(project, gate
     gateway.respond = respond
     project.write("main.luma", 'parallel over n in range(4) { ask "{n}" -> string }')
     screen, terminal = pty.openpty()
-    with project.start("lumavm", "run", "main.luma", stderr=terminal, stdout=-1) as process:
+    streams = {"stderr": terminal, "stdout": subprocess.PIPE if piped else terminal}
+    with project.start("lumavm", "run", "main.luma", **streams) as process:
         os.close(terminal)
         while b" s\r\n" not in shown:
             shown += os.read(screen, 4096)
-        assert json.loads(process.stdout.read()) == ["ok"] * 4
+        if piped:
+            assert json.loads(process.stdout.read()) == ["ok"] * 4
+        else:
+            assert b"\x1b" not in shown[shown.index(b'"ok"') :]
     os.close(screen)
     assert b"left" in shown and b"4 calls, 0 retries, 400 tokens in, 80 out" in shown
 
