@@ -223,6 +223,12 @@ def is_nullable(type_: Type, schemas: Schemas) -> bool:
             return other in (NULL, JSON)
 
 
+def holds_sensitive(type_: Type, schemas: Schemas) -> bool:
+    """Whether a value of this type can have a `@sensitive` field, at any depth."""
+    objects = (part for part in walk(type_, schemas) if isinstance(part, ObjectType))
+    return any(field.sensitive for part in objects for field in part.fields)
+
+
 def can_warn(type_: Type, schemas: Schemas) -> bool:
     """Whether a value of this type can be flagged."""
     ruled = (part for part in walk(type_, schemas) if isinstance(part, RuledType | ObjectType))

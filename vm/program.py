@@ -51,8 +51,7 @@ class Program:
         schemas = self.bytecode.schemas
         given = t.ObjectType(self.bytecode.inputs + self.bytecode.contexts)
         contracts = [entry.parameters for entry in self.bytecode.declarations]
-        types = t.walk(t.TupleType((*schemas.values(), given, *contracts)), schemas)
-        return any(f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields)
+        return t.holds_sensitive(t.TupleType((*schemas.values(), given, *contracts)), schemas)
 
     @cached_property
     def _declarations(self) -> dict[tuple[str, str], Declaration]:

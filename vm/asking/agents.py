@@ -154,13 +154,7 @@ class Profile:
 
     def is_sensitive(self, type_: t.Type) -> bool:
         return self.run.program.derived(
-            ("sensitive", type_),
-            lambda: any(
-                field.sensitive
-                for part in t.walk(type_, self.run.schemas)
-                if isinstance(part, t.ObjectType)
-                for field in part.fields
-            ),
+            ("sensitive", type_), lambda: t.holds_sensitive(type_, self.run.schemas)
         )
 
     def misconfigured(self, problem: str, help: str = "") -> LumaError:

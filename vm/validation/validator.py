@@ -37,10 +37,8 @@ class RunValidator:
     @cached_property
     def _discreet(self) -> bool:
         """A sensitive value can be cast to a plain type, so any schema's field counts."""
-        types = t.walk(self._type, self._run.schemas)
-        return self._run.program.has_sensitive_fields or any(
-            f.sensitive for o in types if isinstance(o, t.ObjectType) for f in o.fields
-        )
+        run = self._run
+        return run.program.has_sensitive_fields or t.holds_sensitive(self._type, run.schemas)
 
     def examine(self, value: Any, observe: Observer | None = None) -> Verdict:
         if observe is None and (valid := self.quick(value)) is not ...:
